@@ -1,0 +1,1 @@
+"""Agents: a recurrent actor-critic whose weights persist, and learners that restart."""

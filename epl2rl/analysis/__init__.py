@@ -1,0 +1,1 @@
+"""Evaluation of trained runs, traces of what they do, and figures."""

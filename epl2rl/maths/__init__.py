@@ -1,0 +1,1 @@
+"""Pure functions on arrays: returns, policies, dynamic programming and statistics."""

@@ -1,0 +1,31 @@
+"""The array type and the Numba settings that all kernels share."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numba
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Kernel: TypeAlias = Callable[..., Any]
+
+# Not all of fastmath: NaN and infinity must survive, so that divergence is seen.
+OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+
+
+def kernel(function: Kernel) -> Kernel:
+    return numba.njit(**OPTIONS)(function)
+
+
+def in_place_kernel(function: Kernel) -> Kernel:
+    """A kernel that allocates nothing, and so slices arrays without counting references."""
+    return numba.njit(_nrt=False, **OPTIONS)(function)
+
+
+def parallel_kernel(function: Kernel) -> Kernel:
+    """Only explicit `prange` loops use threads, so that sums keep a fixed order."""
+    only_prange = dict.fromkeys(
+        ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"],
+        False,
+    )
+    return numba.njit(parallel=only_prange, **OPTIONS)(function)

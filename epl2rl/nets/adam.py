@@ -1,0 +1,92 @@
+"""Adam for gradient ascent, over one learner or over many independent ones."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from epl2rl.maths.jit import Array, kernel
+from epl2rl.schema import RunError
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+class Adam:
+    """With `learners` > 1, each parameter's rows are that many learners, clipped and reset alone."""
+
+    saved = ("mean", "square", "count")
+
+    def __init__(self, parameters: Iterable[Tensor], clip: float, learners: int = 1) -> None:
+        self.parameters, self._clip = list(parameters), clip
+        self.count = np.zeros(learners)
+        self.mean = [np.zeros_like(self._rows(p)) for p in self.parameters]
+        self.square = [np.zeros_like(mean) for mean in self.mean]
+
+    def _rows(self, tensor: Tensor) -> Array:
+        return tensor.numpy(force=True).reshape(len(self.count), -1)
+
+    def take_gradients(self) -> list[Array]:
+        gradients = []
+        for p, mean in zip(self.parameters, self.mean):
+            gradients.append(np.zeros_like(mean) if p.grad is None else self._rows(p.grad))
+            p.grad = None
+        return gradients
+
+    def step(self, rate: float) -> float:
+        """Ascend the gradients and clear them. Returns the first learner's gradient norm."""
+        gradients, squares = self.take_gradients(), np.zeros(len(self.count))
+        for gradient in gradients:
+            _add_squares(gradient, squares)
+        if not np.isfinite(squares).all():
+            raise RunError("training diverged: a gradient is not finite; lower the learning rate")
+        self.count += 1
+        for p, *arrays in zip(self.parameters, gradients, self.mean, self.square):
+            values = self._rows(p)  # on a CPU, the parameter's own memory
+            _ascend(values, *arrays, self.count, squares, self._clip, rate)
+            if not p.is_cpu:
+                p.data.copy_(torch.from_numpy(values).view_as(p))
+        return float(squares[0]) ** 0.5
+
+    def sensitivity(self, rate: float) -> list[Array]:
+        """d(last step) / d(its gradient), with the second moment held fixed and no clipping."""
+        first, second = 1 - BETA1 ** self.count[:, None], 1 - BETA2 ** self.count[:, None]
+        return [rate * (1 - BETA1) / first / ((v / second) ** 0.5 + EPSILON) for v in self.square]
+
+    def reset(self, learners: Array) -> None:
+        for array in (self.count, *self.mean, *self.square):
+            array[learners] = 0
+
+
+@kernel
+def _add_squares(gradient: Array, squares: Array) -> None:
+    for n in range(len(gradient)):
+        total = gradient.dtype.type(0)
+        for j in range(gradient.shape[1]):
+            total += gradient[n, j] * gradient[n, j]
+        squares[n] += total
+
+
+@kernel
+def _ascend(
+    values: Array,
+    gradient: Array,
+    mean: Array,
+    square: Array,
+    count: Array,
+    squares: Array,
+    clip: float,
+    rate: float,
+) -> None:
+    real = values.dtype.type
+    for n in range(len(values)):
+        shrink = real(min(1, clip / (squares[n] ** 0.5 + 1e-12)))
+        size, unbias = real(rate / (1 - BETA1 ** count[n])), real(1 / (1 - BETA2 ** count[n]))
+        for j in range(values.shape[1]):
+            g = shrink * gradient[n, j]
+            m = mean[n, j] + real(1 - BETA1) * (g - mean[n, j])
+            v = square[n, j] + real(1 - BETA2) * (g * g - square[n, j])
+            values[n, j] += size * m / (np.sqrt(v * unbias) + real(EPSILON))
+            # Unused weights' moments would decay into subnormal numbers, which are very slow.
+            mean[n, j] = m if abs(m) > real(1e-30) else real(0)
+            square[n, j] = v if v > real(1e-30) else real(0)

@@ -1,0 +1,1 @@
+"""Sources of intrinsic reward: counts, curiosity, and a learned reward network."""

@@ -1,0 +1,67 @@
+"""What the collector asks of a source of intrinsic reward."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from epl2rl.maths.jit import Array
+from epl2rl.nets.recurrent import Memory
+from epl2rl.schema import Section
+from epl2rl.tasks import Step
+from epl2rl.tasks.rollout import Rollout
+
+
+class RewardConfig(Section):
+    kind: str
+    """extrinsic, count, rnd, icm, learned, or your own as module:factory."""
+
+
+class ExtrinsicConfig(RewardConfig):
+    """The task's own reward, and nothing else."""
+
+    kind: Literal["extrinsic"] = "extrinsic"
+
+
+class BonusConfig(RewardConfig):
+    scale: NonNegativeFloat = 0.1
+    """Weight of the intrinsic reward."""
+
+
+class CountConfig(BonusConfig):
+    """scale / sqrt(arrivals at the next state in this visit)."""
+
+    kind: Literal["count"] = "count"
+
+
+class CuriosityConfig(BonusConfig):
+    """Random network distillation, or the intrinsic curiosity module."""
+
+    kind: Literal["rnd", "icm"] = "rnd"
+    hidden: int = Field(32, ge=1, le=4096)
+    """Width of the networks."""
+    learning_rate: PositiveFloat = 0.001
+    """Adam's step size."""
+
+
+class OwnRewardConfig(RewardConfig):
+    """Your own source, built as `factory(spec, lanes, rng, **options)`."""
+
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the factory."""
+
+
+class Reward(ABC):
+    """Array, number and generator attributes are checkpointed, unless `saved` names a subset."""
+
+    memory: Memory | None = None
+
+    def begin(self) -> None:  # noqa: B027
+        """A rollout starts."""
+
+    @abstractmethod
+    def score(self, step: Step) -> Array:
+        """The intrinsic reward of every lane's step, [B] float32."""
+
+    def learn(self, rollout: Rollout) -> None:  # noqa: B027
+        """The rollout is over."""

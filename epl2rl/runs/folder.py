@@ -1,0 +1,126 @@
+"""The run folder: config.toml, metrics.jsonl, checkpoint.npz, figures, and last result.json."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from time import strftime
+from typing import Any
+
+from epl2rl.config import Config
+from epl2rl.runs.files import (
+    claimed,
+    read_checkpoint,
+    read_json,
+    replacing,
+    to_json,
+    write_checkpoint,
+    write_text,
+)
+from epl2rl.schema import InputError, RunError
+from epl2rl.sources import differences, resolve, to_toml
+
+log = logging.getLogger("epl2rl")
+
+
+def new_folder(name: str) -> Path:
+    """A folder under ./runs that no other run has."""
+    stem = f"{name}-{strftime('%Y%m%d-%H%M%S')}"
+    for n in count(1):
+        path = Path("runs", stem if n == 1 else f"{stem}-{n}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"cannot make {path}: {error.strerror}; pass --out") from error
+        break
+    return path
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config_file, self.result_file = self.path / "config.toml", self.path / "result.json"
+        self.metrics_file, self.checkpoint = self.path / "metrics.jsonl", self.path / "checkpoint.npz"
+        self._previous = self.path / "checkpoint.previous.npz"
+
+    def config(self) -> Config:
+        if not self.config_file.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.toml")
+        return resolve(self.config_file)
+
+    def check(self, config: Config) -> None:
+        """Refuse a folder that holds another run."""
+        if self.config_file.exists() and (changes := differences(self.config(), config)):
+            listed = "; ".join(changes[:6]) + ("; and more" if len(changes) > 6 else "")
+            raise InputError(f"{self.path} holds another run ({listed}); choose another --out")
+
+    @contextmanager
+    def claim(self, config: Config) -> Iterator[None]:
+        with claimed(self.path, self.config_file.name):
+            self.check(config)
+            if not self.config_file.exists():
+                write_text(self.config_file, to_toml(config))
+            yield
+
+    @property
+    def finished(self) -> bool:
+        return self.result_file.exists()
+
+    def result(self) -> dict[str, Any]:
+        if not self.finished:
+            raise InputError(f"{self.path} is unfinished; run its train command again to continue")
+        return read_json(self.result_file)
+
+    def finish(self, result: dict[str, Any]) -> None:
+        write_text(self.result_file, to_json(result) + "\n")
+        self._previous.unlink(missing_ok=True)
+
+    def _lines(self) -> list[bytes]:
+        """The whole lines: a killed run may have left half of one."""
+        return self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
+
+    def metrics(self) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self._lines()]
+        except ValueError as error:
+            raise RunError(f"{self.metrics_file} is damaged: {error}") from error
+
+    def keep_metrics(self, rows: int) -> None:
+        """Drop what was logged after the checkpoint, since it will be logged again."""
+        lines = self._lines()[:rows]
+        if len(lines) < rows:
+            raise RunError(f"{self.metrics_file} has lost rows: {len(lines)} of {rows} are left")
+        write_text(self.metrics_file, b"".join(line + b"\n" for line in lines).decode())
+
+    def log(self, row: dict[str, Any]) -> None:
+        try:
+            with self.metrics_file.open("a") as file:
+                file.write(to_json(row) + "\n")
+        except OSError as error:
+            raise RunError(f"cannot write {self.metrics_file}: {error.strerror}") from error
+
+    def save_checkpoint(self, tree: dict[str, Any]) -> None:
+        with self.metrics_file.open("ab") as metrics:  # the checkpoint counts on these rows
+            os.fsync(metrics.fileno())
+        with replacing(self.checkpoint, keep_as=self._previous) as file:
+            write_checkpoint(file, tree)
+
+    def weights(self) -> dict[str, Any]:
+        if not self.checkpoint.exists():
+            raise InputError(f"{self.path} has no checkpoint yet")
+        return read_checkpoint(self.checkpoint)["weights"]
+
+    def last_good_checkpoint(self) -> dict[str, Any] | None:
+        """A damaged one is set aside; training from an earlier point gives the same result."""
+        for path in filter(Path.exists, (self.checkpoint, self._previous)):
+            try:
+                return read_checkpoint(path)
+            except RunError as error:
+                log.warning("%s. Going back to an earlier point.", error)
+                path.replace(path.with_suffix(".damaged"))
+        return None

@@ -1,0 +1,124 @@
+"""Where a config comes from: defaults, then a preset or file, then overrides."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+
+from epl2rl import plugins
+from epl2rl.config import KINDS, Config
+from epl2rl.presets import PRESETS, locate
+from epl2rl.schema import InputError, Section
+
+Table: TypeAlias = dict[str, Any]
+S = TypeVar("S", bound=Section)
+MAX_BYTES = 1_000_000
+PATHS = (("task", "data"), ("reward", "load"))
+# These may differ when a run is continued, since they do not define it.
+INCIDENTAL = ("threads", "device", "checkpoint_seconds", "wandb.")
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"is over the limit of {MAX_BYTES:,} bytes")
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def nested(overrides: Mapping[str, Any], folder: Path = Path()) -> Table:
+    """Expand dotted keys, name any factories, and anchor relative paths at `folder`."""
+
+    def expand(given: Mapping[str, Any], table: Table) -> Table:
+        for key, value in given.items():
+            first, _, rest = key.partition(".")
+            if rest or isinstance(value, Mapping):
+                if not isinstance(table.setdefault(first, {}), dict):
+                    raise InputError(f"{first} is given both a value and fields")
+                expand({rest: value} if rest else value, table[first])
+            else:
+                table[first] = plugins.name_of(value) if callable(value) else value
+        return table
+
+    table = expand(overrides, {})
+    for section, name in PATHS:
+        value = table[section].get(name) if isinstance(table.get(section), dict) else None
+        if isinstance(value, str | Path) and not str(value).startswith("@"):
+            table[section][name] = str((folder / Path(value).expanduser()).resolve())
+    return table
+
+
+def layer(under: Table, over: Table) -> Table:
+    """Apply overrides. A section whose kind changes starts anew, as its fields are others."""
+    under = dict(under)
+    for name, classes in KINDS.items():
+        old, new = under.get(name), over.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            kind = old.get("kind", next(iter(classes)))
+            if new.get("kind", kind) != kind:
+                del under[name]
+    if "steps" in over or "epochs" in over:
+        under = {key: value for key, value in under.items() if key not in ("steps", "epochs")}
+    return _merge(under, over)
+
+
+def _merge(under: Table, over: Table) -> Table:
+    merged = dict(under)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = _merge(under[key], value) if both else value
+    return merged
+
+
+def load(source: str | Path, folder: Path = Path(), within: tuple[Path, ...] = ()) -> Table:
+    """A preset or file, laid over the one that its `base` names."""
+    path = locate(source, PRESETS, "preset", folder)
+    if path in within:
+        raise InputError(f"{path} is its own base")
+    table = nested(read_toml(path), path.parent)
+    base = table.pop("base", None)
+    return table if base is None else layer(load(str(base), path.parent, (*within, path)), table)
+
+
+def validate(section: type[S], table: Table) -> S:
+    try:
+        return section.model_validate(table)
+    except ValidationError as error:
+        errors = error.errors()
+        first = next((e for e in errors if e["type"] != "missing"), errors[0])
+        where, text = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("value_error", "missing"):
+            text += f"; got {first['input']!r:.60}"
+        raise InputError(f"{where}: {text}" if where else text) from None
+
+
+def resolve(source: str | Path | Config, overrides: Mapping[str, Any] | None = None) -> Config:
+    table = source.model_dump(exclude_none=True) if isinstance(source, Config) else load(source)
+    return validate(Config, layer(table, nested(overrides or {})))
+
+
+def to_toml(config: Config) -> str:
+    return tomli_w.dumps(config.model_dump(exclude_none=True), multiline_strings=True)
+
+
+def flat(table: Table, prefix: str = "") -> Table:
+    """The opposite of `nested`."""
+    result = {}
+    for key, value in table.items():
+        result |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return result
+
+
+def differences(stored: Config, wanted: Config) -> list[str]:
+    old, new = (flat(config.model_dump(mode="json")) for config in (stored, wanted))
+    return [
+        f"{key} is {old.get(key)!r:.40} there and {new.get(key)!r:.40} here"
+        for key in old | new
+        if old.get(key) != new.get(key) and not key.startswith(INCIDENTAL)
+    ]

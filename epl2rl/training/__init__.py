@@ -1,0 +1,1 @@
+"""The loops: collect a rollout, learn from it, and evaluate."""

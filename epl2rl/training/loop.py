@@ -1,0 +1,141 @@
+"""The training loop, for every agent."""
+
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from shlex import quote
+from time import perf_counter
+from typing import Any
+
+from numba.core import event
+
+from epl2rl.config import Config
+from epl2rl.runs.folder import RunFolder
+from epl2rl.runs.state import capture, restore
+from epl2rl.runs.trackers import Tracker
+from epl2rl.training.system import System
+
+PHASES = ("task", "act", "learn", "log")
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, and its checkpoint is saved."""
+
+    def __init__(self, number: int, folder: Path) -> None:
+        self.number = number
+        self.advice = f"Saved. To continue, run the same command with --out {quote(str(folder))}"
+
+
+@dataclass
+class Clock:
+    env_steps: int = 0
+    rows: int = 0  # in metrics.jsonl
+    seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    done: bool = False
+
+    saved = ("env_steps", "rows", "seconds", "done")
+
+    def summary(self) -> dict[str, Any]:
+        total = sum(self.seconds.values())
+        return {
+            "env_steps": self.env_steps,
+            "train_seconds": total,
+            "steps_per_second": self.env_steps / total if total else 0.0,
+            **{f"seconds_{phase}": seconds for phase, seconds in self.seconds.items()},
+        }
+
+
+def resume(system: System, folder: RunFolder) -> Clock:
+    """Bring the system, and the folder's metrics, to the last checkpoint if there is one."""
+    clock, saved = Clock(), folder.last_good_checkpoint()
+    if saved:
+        restore(system.weights, saved["weights"])
+        restore(system, saved["system"])
+        restore(clock, saved["clock"])
+    folder.keep_metrics(clock.rows)
+    return clock
+
+
+def fit(
+    system: System, clock: Clock, config: Config, folder: RunFolder, trackers: Sequence[Tracker]
+) -> None:
+    stream, batch = system.stream, system.rollout_steps * config.lanes
+    log_every = batch * ceil((config.log_steps or _log_steps(system, config)) / batch)
+    saved_at = perf_counter()
+    with _signals() as received, _stopwatch() as lap:
+        while not clock.done:
+            if config.steps != 0:
+                rollout = system.collect()
+                clock.seconds["task"] += system.task_seconds
+                clock.seconds["act"] += max(0.0, lap() - system.task_seconds)
+                system.task_seconds = 0.0
+                figures = system.update(rollout, clock.env_steps / (config.steps or float("inf")))
+                clock.env_steps += batch
+                clock.seconds["learn"] += lap()
+            clock.done = stream.finished if config.steps is None else clock.env_steps >= config.steps
+            if clock.env_steps and (clock.done or clock.env_steps % log_every == 0):
+                scores = {name: float(mean) for name, mean in stream.tally.means().items()}
+                row = clock.summary() | scores | figures
+                if config.steps:  # otherwise the tally is the run's result
+                    stream.tally.clear()
+                folder.log(row)
+                clock.rows += 1
+                for tracker in trackers:
+                    tracker.log(row)
+            due = received or perf_counter() - saved_at > config.checkpoint_seconds
+            if clock.done or (due and system.update.settled):
+                parts = {"weights": system.weights, "system": system, "clock": clock}
+                folder.save_checkpoint(capture(parts))
+                saved_at = perf_counter()
+                if received:
+                    raise Interrupted(received[0], folder.path)
+            clock.seconds["log"] += lap()
+
+
+def _log_steps(system: System, config: Config) -> float:
+    """About a hundredth of the run; whole epochs if they fit, so that exposures mix alike."""
+    stream = system.stream
+    if not config.steps:
+        return 1000 * config.lanes
+    epoch = stream.spec.steps * stream.recurrence.visits * config.lanes
+    if 0 < epoch <= config.steps / 8:
+        return epoch * ceil(config.steps / 100 / epoch)
+    return config.steps / 100
+
+
+@contextmanager
+def _stopwatch() -> Iterator[Any]:
+    """A function that gives the seconds since its last call, less those spent compiling."""
+    compiling, last = event.TimingListener(), perf_counter()
+
+    def lap() -> float:
+        nonlocal last
+        now = perf_counter() - (compiling.duration if compiling.done else 0.0)
+        seconds, last = now - last, now
+        return seconds
+
+    with event.install_listener("numba:compiler_lock", compiling):
+        yield lap
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM instead of dying of them. A third one stops at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) > 2:
+            raise KeyboardInterrupt
+
+    main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if main}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

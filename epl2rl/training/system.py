@@ -1,0 +1,79 @@
+"""A stream, an agent and a reward, and the two halves of a training step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Protocol
+
+from torch import nn
+
+from epl2rl.agents.agent import Agent
+from epl2rl.maths.jit import Array
+from epl2rl.rewards.reward import Reward
+from epl2rl.tasks import Step, Stream
+from epl2rl.tasks.rollout import Rollout
+
+
+class Update(Protocol):
+    """Who learns what from a rollout: `Plain`, `Teaching` or `Shaping`."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether a checkpoint now would hold everything."""
+
+    def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]: ...
+
+
+@dataclass
+class Plain:
+    """The agent and a bonus each learn on their own. Either may be frozen, and so left out."""
+
+    agent: Agent | None
+    reward: Reward | None
+    settled = True
+
+    def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
+        if self.reward:
+            self.reward.learn(rollout)
+        return self.agent.learn(rollout, progress) if self.agent else {}
+
+
+@dataclass
+class System:
+    stream: Stream
+    agent: Agent
+    reward: Reward | None
+    update: Update
+    rollout_steps: int
+    taught: bool = False  # the agent learns from the intrinsic reward alone
+    weights: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # all that outlives an epoch
+    watchers: list[Callable[[Step, Array], object]] = field(default_factory=list)  # for analyses
+    task_seconds: float = 0.0
+
+    saved = ("stream", "agent", "reward")
+
+    def collect(self) -> Rollout:
+        stream, agent, reward = self.stream, self.agent, self.reward
+        agent.begin()
+        if reward:
+            reward.begin()
+        steps, signals = [], []
+        for _ in range(self.rollout_steps):
+            action = agent.act(stream.view)
+            started = perf_counter()
+            step = stream.step(action)
+            self.task_seconds += perf_counter() - started
+            signal = step.reward
+            if reward:
+                signal = reward.score(step) if self.taught else signal + reward.score(step)
+            agent.observe(step, signal, stream.view)
+            for watch in self.watchers:
+                watch(step, signal)
+            steps.append(step)
+            signals.append(signal)
+        return Rollout(steps, signals, stream.view)
+
+    def play_out(self) -> None:
+        """Run to the end of the stream's scored epochs."""
+        while not self.stream.finished:
+            self.update(self.collect(), 0.0)

@@ -1,0 +1,219 @@
+"""The differentiable neural dictionary of Pritzel et al. (2017), batched over lanes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from epl2rl.maths.jit import Array
+from epl2rl.memory import kernels
+from epl2rl.memory.config import MemoryConfig
+from epl2rl.memory.eviction import RULES, Eviction
+from epl2rl.memory.index import ApproximateIndex, ExactIndex
+from epl2rl.schema import InputError, unknown
+
+
+class Neighbours(NamedTuple):
+    slots: Array  # [N, K], nearest first; -1 where missing or out of range
+    distance: Array  # [N] to the nearest key, even on a miss; inf in an empty lane
+    strength: Array  # [N] the cosine, or 1 / (1 + distance); 0 in an empty lane
+
+
+class Read(NamedTuple):
+    value: Tensor  # [N, V]; zeros on a miss
+    hit: Tensor  # [N]
+    strength: Tensor  # [N]
+
+
+class DND(nn.Module):
+    """One isolated key-value memory per lane. Row n of a call belongs to `lanes[n]`.
+
+    `lanes` defaults to one row per lane, or with a single lane to any number of rows. Keyword
+    settings are those of `MemoryConfig`. With an `encoder`, keys are its outputs: a read sends
+    gradients to it through the query and the neighbours, and `refresh` re-encodes stored cues.
+    Contents are detached and stay in host memory; a read is on its query's device.
+    """
+
+    def __init__(
+        self,
+        lanes: int,
+        key_width: int,
+        value_width: int,
+        capacity: int,
+        *,
+        encoder: nn.Module | None = None,
+        rule: Callable[[int, int], Eviction] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        if min(lanes, key_width, value_width) < 1:
+            raise InputError("lanes, key_width and value_width must each be at least 1")
+        self.config = config = MemoryConfig(capacity=capacity, **settings)
+        if rule is None and config.eviction not in RULES:
+            raise unknown("memory.eviction", config.eviction, RULES)
+        self.encoder, self.capacity, self.key_width = encoder, capacity, key_width
+        self.eviction = (rule or RULES[config.eviction])(lanes, capacity)
+        self.values = np.zeros((lanes, capacity, value_width), np.float32)
+        self.cues = np.zeros((lanes, capacity, key_width), np.float32)
+        self._all, self._cosine = np.arange(lanes), config.metric == "cosine"
+        index = ExactIndex if config.index == "exact" else ApproximateIndex
+        self.index = index(lanes, capacity, self.keys(self.cues[0, :1]).shape[1])
+
+    def forward(self, query: Tensor, lanes: Any = None) -> Read:
+        """Blend each query's nearest entries; differentiable in the query for k > 1."""
+        cues, lanes = self._checked(query, lanes)
+        found = self.search(cues, lanes)
+        value = self.blend(query, *self.entries(lanes, found.slots))
+        hit = torch.as_tensor(found.slots[:, 0] >= 0, device=value.device)
+        return Read(value, hit, torch.as_tensor(found.strength).to(value))
+
+    read = forward
+
+    def write(self, key: Tensor | Array, value: Tensor | Array, lanes: Any = None) -> Array:
+        """Store one value per key, and return the slots. Replacements come before new entries."""
+        cues, lanes = self._checked(key, lanes)
+        values = _host(value)
+        if values.shape != (len(cues), self.values.shape[2]) or not _finite(values):
+            wanted = [len(cues), self.values.shape[2]]
+            raise InputError(f"values must be finite, of shape {wanted}; got {list(values.shape)}")
+        return self.store(cues, values, lanes)
+
+    def clear(self, lanes: Any = None) -> None:
+        self.index.clear(self._all if lanes is None else np.unique(self._all[np.asarray(lanes)]))
+
+    def refresh(self) -> None:
+        """Re-encode every stored cue. Call it after each update of the encoder."""
+        lanes, slots = np.nonzero(np.arange(self.capacity) < self.sizes[:, None])
+        self.index.put(self.keys(self.cues[lanes, slots]), lanes, slots)
+
+    @property
+    def sizes(self) -> Array:
+        """Entries in each lane."""
+        return self.index.sizes
+
+    # The steps of a read and a write, on arrays that are already checked.
+
+    def search(self, cues: Array, lanes: Array, touch: bool = True) -> Neighbours:
+        config = self.config
+        squared, slots = self.index.search(self.keys(cues), lanes, config.k)
+        radius = np.inf if config.miss == "nearest" else config.read_radius
+        found = Neighbours(slots, *kernels.match(squared, slots, radius, self._cosine))
+        if touch:
+            rows, columns = np.nonzero(slots >= 0)
+            self.eviction.read(lanes[rows], slots[rows, columns])
+        return found
+
+    def recall(self, cues: Array, lanes: Array, touch: bool = True) -> tuple[Array, Neighbours]:
+        """A read without gradients."""
+        found = self.search(cues, lanes, touch)
+        return self.fetch(cues, lanes, found.slots), found
+
+    def fetch(self, cues: Array, lanes: Array, slots: Array) -> Array:
+        if slots.shape[1] == 1:  # one neighbour has all the weight
+            return kernels.gather(self.values, lanes, slots)[:, 0]
+        with torch.no_grad():
+            return _host(self.blend(self.as_query(cues), *self.entries(lanes, slots)))
+
+    def as_query(self, cues: Array) -> Tensor:
+        query = torch.as_tensor(cues)
+        return query.to(next(self.parameters(), query))
+
+    def entries(self, lanes: Array, slots: Array) -> tuple[Array, Array, Array]:
+        """Copies of the cues and values in `slots` [N, K], and which of them are present."""
+        cues = kernels.gather(self.cues, lanes, slots)
+        return cues, kernels.gather(self.values, lanes, slots), slots >= 0
+
+    def blend(self, query: Tensor, cues: Array, values: Array, present: Array) -> Tensor:
+        """The weighted mean of `entries`, with the weights computed in torch."""
+        points = torch.cat([query[:, None], torch.as_tensor(cues).to(query)], 1)
+        points = points if self.encoder is None else self.encoder(points)
+        if self._cosine:
+            points = nn.functional.normalize(points, dim=-1) * 0.5**0.5
+        distance = (points[:, 1:] - points[:, :1]).square().sum(-1)
+        if self.config.kernel == "inverse":
+            logits = -(distance + 1e-3).log()
+        else:
+            logits = -distance / self.config.temperature
+        absent = torch.as_tensor(~present, device=query.device)
+        weights = logits.masked_fill(absent, torch.finfo(logits.dtype).min).softmax(1)
+        return (weights[..., None] * torch.as_tensor(values).to(weights)).sum(1)
+
+    def store(self, cues: Array, values: Array, lanes: Array) -> Array:
+        keys, slots = self.keys(cues), np.full(len(lanes), -1)
+        if self.config.repeat != "append":
+            if kernels.repeats(lanes, len(self._all)):  # equal keys in one call: the last one stands
+                tagged = np.column_stack([lanes.astype(np.float32), keys + 0])
+                rows = tagged.view(f"V{tagged.strides[0]}").ravel()[::-1]
+                _, first, group = np.unique(rows, return_index=True, return_inverse=True)
+                if len(first) < len(lanes):
+                    last = len(lanes) - 1 - first
+                    kept = np.sort(last)
+                    slots[kept] = self.store(cues[kept], values[kept], lanes[kept])
+                    return slots[last[group[::-1]]]
+            squared, nearest = self.index.search(keys, lanes, 1)
+            kernels.match(squared, nearest, self.config.replace_radius, self._cosine)
+            slots = nearest.ravel()
+        if kernels.take_free_slots(self.sizes, lanes, slots, self.capacity):
+            full = slots < 0
+            self.eviction.wrote(lanes[~full], slots[~full])
+            slots[full] = self.eviction.victims(lanes[full])
+            self.eviction.wrote(lanes[full], slots[full])
+        else:
+            self.eviction.wrote(lanes, slots)
+        kernels.scatter(self.cues, lanes, slots, cues)
+        kernels.scatter(self.values, lanes, slots, values)
+        self.index.put(keys, lanes, slots)
+        return slots
+
+    def keys(self, cues: Array) -> Array:
+        if self.encoder is not None:
+            with torch.no_grad():
+                cues = _host(self.encoder(self.as_query(cues)))
+        return kernels.on_sphere(cues) if self._cosine else cues
+
+    def _checked(self, key: Tensor | Array, lanes: Any) -> tuple[Array, Array]:
+        cues, count = _host(key), len(self._all)
+        if cues.ndim != 2 or cues.shape[1] != self.key_width:
+            raise InputError(f"keys must have width {self.key_width}; got shape {list(cues.shape)}")
+        if not _finite(cues):
+            raise InputError("keys must be finite; got NaN or infinity")
+        if lanes is None:
+            lanes = self._all if count > 1 else np.zeros(len(cues), np.int64)
+        lanes = np.asarray(lanes.cpu() if isinstance(lanes, Tensor) else lanes)
+        if lanes.shape != (len(cues),) or (lanes.size and lanes.dtype.kind not in "iu"):
+            raise InputError(f"{len(cues)} keys need as many integer lane numbers in `lanes`")
+        if lanes.size and not 0 <= lanes.min() <= lanes.max() < count:
+            raise InputError(f"lane numbers must be from 0 to {count - 1}")
+        return cues, lanes.astype(np.int64)
+
+    def _arrays(self) -> dict[str, tuple[object, str]]:
+        owners = {"": self, "index.": self.index, "eviction.": self.eviction}
+        return {
+            prefix + name: (owner, name)
+            for prefix, owner in owners.items()
+            for name, value in vars(owner).items()
+            if isinstance(value, np.ndarray) and not name.startswith("_")
+        }
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return {key: torch.tensor(getattr(*place)) for key, place in self._arrays().items()}
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        for key in ("cues", "values", "index.keys"):
+            if state[key].shape != getattr(*self._arrays()[key]).shape:
+                raise InputError(f"the saved {key} have another shape: {list(state[key].shape)}")
+        for key, place in self._arrays().items():
+            setattr(*place, state[key].cpu().numpy().copy())
+        self.index.rebuild()
+
+
+def _host(data: Tensor | Array) -> Array:
+    if isinstance(data, Tensor):
+        data = data.detach().float().cpu().numpy()
+    return np.ascontiguousarray(data, np.float32)
+
+
+def _finite(data: Array) -> bool:
+    return bool(np.isfinite(data).all())

@@ -1,0 +1,91 @@
+"""Policies to compare with. The bandit ones are told which task it is, and keep counts for each."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.random import Generator
+
+from epl2rl.maths.jit import Array
+from epl2rl.tasks.bandits import Bandit, CompositionalBandit
+from epl2rl.tasks.stream import Stream
+from epl2rl.tasks.tally import Tally
+from epl2rl.tasks.task import Task
+
+GITTINS_DISCOUNT, GITTINS_PULLS = 0.9, 100
+
+
+def ucb(wins: Array, losses: Array, rng: Generator) -> Array:
+    """UCB1: the mean plus sqrt(2 ln n / pulls), with untried arms first."""
+    pulls = wins + losses + 1e-9
+    return wins / pulls + np.sqrt(2 * np.log(np.maximum(pulls.sum(1, keepdims=True), 2)) / pulls)
+
+
+def thompson(wins: Array, losses: Array, rng: Generator) -> Array:
+    return rng.beta(1 + wins, 1 + losses)
+
+
+def gittins(wins: Array, losses: Array, rng: Generator) -> Array:
+    """The index under a uniform prior; past the table it is as good as the posterior mean."""
+    listed = wins + losses < GITTINS_PULLS
+    index = gittins_table()[wins * listed, losses * listed]
+    return np.where(listed, index, (1 + wins) / (2 + wins + losses))
+
+
+def posterior(wins: Array, losses: Array, rng: Generator) -> Array:
+    """Greedy on the exact posterior: each win multiplies an arm's odds of being good by 9."""
+    return wins - losses
+
+
+@cache
+def gittins_table() -> Array:
+    """[wins, losses]: the sure reward a step at which one would just give the arm up."""
+    sure, depth = np.linspace(0, 1, 1001)[:, None], GITTINS_PULLS + 50
+    table, gain = np.zeros((GITTINS_PULLS, GITTINS_PULLS)), np.zeros((len(sure), depth + 2))
+    for pulls in range(depth, -1, -1):
+        wins = np.arange(pulls + 1)
+        p = (1 + wins) / (2 + pulls)
+        gain = p - sure + GITTINS_DISCOUNT * (p * gain[:, 1:] + (1 - p) * gain[:, :-1])
+        if pulls < GITTINS_PULLS:
+            table[wins, pulls - wins] = sure[(gain > 0).sum(0), 0]
+        gain = np.maximum(gain, 0)
+    return table
+
+
+INDICES: dict[str, Callable[[Array, Array, Generator], Array]] = {
+    "ucb": ucb,
+    "thompson": thompson,
+    "gittins": gittins,
+    "posterior": posterior,
+}
+
+
+def references_for(task: Task) -> list[str]:
+    return ["random", *INDICES] if isinstance(task, Bandit) else ["random"]
+
+
+def play_reference(name: str, stream: Stream, rng: Generator) -> Tally:
+    """Play a stream to the end of its scored epochs."""
+    spec, lanes = stream.spec, np.arange(stream.lanes)
+    if name == "random":
+        while not stream.finished:
+            if spec.controls:
+                action = rng.uniform(-1, 1, (len(lanes), spec.controls)).astype(np.float32)
+            else:
+                action = (rng.random((len(lanes), len(spec.choices))) * spec.choices).astype(int)
+            stream.step(action[:, 0] if len(spec.choices) == 1 else action)
+        return stream.tally
+    arms = np.arange(spec.choices[0])
+    per_cue = isinstance(stream.task, CompositionalBandit)
+    counts = np.zeros((2, len(lanes), 2 * len(stream.plan.ids), len(arms)), np.int32)
+    while not stream.finished:  # all lanes of a bandit begin and end their visits together
+        place = np.s_[:, lanes[:, None], stream.current(stream.plan.ids), 0 if per_cue else arms]
+        record = counts[place].copy()
+        for _ in range(spec.steps):
+            index = INDICES[name](record[1], record[0], rng)
+            action = (index + 1e-7 * rng.random(index.shape)).argmax(1)
+            step = stream.step(action)
+            record[step.reward.astype(int), lanes, action] += 1
+        counts[place] = record
+        counts[:, step.clearing] = 0
+    return stream.tally

@@ -1,0 +1,26 @@
+"""A stretch of the stream, as learners see it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from epl2rl.maths.jit import Array
+from epl2rl.tasks.stream import Step, View
+
+
+@dataclass
+class Rollout:
+    steps: list[Step]
+    signals: list[Array]  # what the agent trains on: extrinsic reward, a bonus, or their sum
+    after: View
+    _stacked: dict[str, Array] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Array:
+        """A field of `Step` as one [T, B, ...] array."""
+        if name not in self._stacked:
+            self._stacked[name] = np.array([getattr(step, name) for step in self.steps])
+        return self._stacked[name]
+
+    @property
+    def bonus(self) -> Array:
+        return np.array(self.signals) - self["reward"]

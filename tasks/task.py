@@ -1,0 +1,75 @@
+"""What a family of tasks must provide. Everything is batched over lanes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import NamedTuple
+
+from numpy.random import Generator
+
+from epl2rl.maths.jit import Array
+
+
+@dataclass(frozen=True)
+class Spec:
+    observation: int  # width
+    choices: tuple[int, ...] = ()  # options in each discrete part of an action
+    controls: int = 0  # or the width of a continuous action, each in [-1, 1]
+    steps: int = 0  # a visit lasts this many steps,
+    episodes: int = 0  # or this many episodes
+    episode_steps: int = 0  # an episode's time limit; 0 for none
+    states: int = 0  # how many discrete states there are, for tabular learners
+    reward_bounds: tuple[float, float] = (0.0, 1.0)
+    shows_reward: bool = True
+    # If true an epoch is one long visit, and what is cued, stored and scored is each trial in it.
+    trials: bool = False
+    images: tuple[tuple[int, tuple[int, ...]], ...] = ()  # offset and (height, width, channels)
+
+    @property
+    def actions(self) -> int:
+        """Width of an action as an input."""
+        return sum(self.choices) + self.controls
+
+    @property
+    def inputs(self) -> int:
+        """Observation, last action, last reward, episode end and progress through the visit."""
+        return self.observation + self.actions + 3
+
+
+class Outcome(NamedTuple):
+    observation: Array  # [B, width] float32, before any reset
+    reward: Array  # [B] float32
+    terminated: Array | None = None  # [B]
+    truncated: Array | None = None  # [B] stopped from outside, with value still to come
+    measures: Mapping[str, Array] = MappingProxyType({})  # summed per visit; for metrics only
+
+
+class Task(ABC):
+    """Array, number and generator attributes are checkpointed, unless `saved` names a subset."""
+
+    spec: Spec
+    state: Array | None = None  # [B] each lane's visible state, where `spec.states` is set
+
+    @abstractmethod
+    def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
+        """The hidden truth of an epoch's pool of tasks, [lanes, tasks, ...]."""
+
+    @abstractmethod
+    def begin(self, lanes: Array, truth: Array, ids: Array) -> None:
+        """These lanes start visits to the tasks with these rows of the pool."""
+
+    @abstractmethod
+    def reset(self, lanes: Array) -> Array:
+        """These lanes start episodes. Returns their observations."""
+
+    @abstractmethod
+    def step(self, action: Array) -> Outcome:
+        """Every lane acts."""
+
+    def cue(self, lanes: Array) -> Array | None:
+        """Cues [N, D] of visits just begun, if they come from the task itself."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release anything held outside the process."""

@@ -1,0 +1,8 @@
+"""The same as `epl2rl train`."""
+
+import sys
+
+from epl2rl.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
