@@ -14,7 +14,7 @@ import torch
 
 from epl2rl import plugins
 from epl2rl.analysis.evaluate import evaluate, references, scores
-from epl2rl.build import build, check
+from epl2rl.build import build, build_stream, check
 from epl2rl.config import Config
 from epl2rl.presets import DEFAULT
 from epl2rl.runs.folder import RunFolder, new_folder
@@ -22,6 +22,7 @@ from epl2rl.runs.state import capture, restore
 from epl2rl.runs.trackers import Progress, Tracker
 from epl2rl.runs.wandb_tracker import WandbTracker, check_login
 from epl2rl.sources import resolve
+from epl2rl.tasks.grid import Grid
 from epl2rl.training.loop import fit, resume
 from epl2rl.training.system import System
 
@@ -104,12 +105,16 @@ def train(
     Overrides are dotted or nested: `train("barcode", {"agent.core": "lstm"}, seed=1)`.
     """
     config = resolve(source, {**(overrides or {}), **fields})
-    if not isinstance(source, Config) and RunFolder(Path(source).parent).config_file == Path(source):
+    if not isinstance(source, Config) and RunFolder(Path(source).parent).config_file == Path(
+        source
+    ):
         inherited = set(resolve(source).imports()) & set(config.imports())
         plugins.check_trust(inherited, trust_code)
     check(config, trained=out is not None and RunFolder(out).checkpoint.exists())
     check_login(config.wandb)
-    folder = RunFolder(out or new_folder("run" if isinstance(source, Config) else Path(source).stem))
+    folder = RunFolder(
+        out or new_folder("run" if isinstance(source, Config) else Path(source).stem)
+    )
     with folder.claim(config), threads(config):
         if folder.finished:
             log.info("%s is finished already.", folder.path)
@@ -120,10 +125,11 @@ def train(
 
 def _complete(config: Config, folder: RunFolder, progress: bool) -> None:
     with ExitStack() as cleanup:
-        system = build(config)
+        saved = folder.last_good_checkpoint()
+        system = build(config, trained=saved and saved["weights"])
         cleanup.callback(system.stream.task.close)
-        clock = resume(system, folder)
-        if (source := getattr(config.reward, "load", None)) and not clock.env_steps and not clock.done:
+        clock = resume(system, folder, saved)
+        if (source := getattr(config.reward, "load", None)) and not saved:
             trained = RunFolder(source).weights().items()
             own = {k.removeprefix("reward."): v for k, v in trained if k.startswith("reward.")}
             restore(system.weights["reward"], own)
@@ -131,7 +137,9 @@ def _complete(config: Config, folder: RunFolder, progress: bool) -> None:
         wandb, trackers = None, list[Tracker]()
         if config.wandb.mode != "disabled":
             kinds = [config.task.kind, config.agent.kind, config.reward.kind]
-            wandb = WandbTracker(config.wandb, folder.path, config.model_dump(mode="json"), "train", kinds)
+            wandb = WandbTracker(
+                config.wandb, folder.path, config.model_dump(mode="json"), "train", kinds
+            )
             cleanup.callback(wandb.close)
             trackers.append(wandb)
             for row in folder.metrics():
@@ -142,27 +150,45 @@ def _complete(config: Config, folder: RunFolder, progress: bool) -> None:
                 display.callback(bar.close)
             if not clock.done:
                 fit(system, clock, config, folder, trackers)
-        result = _result(config, system) | clock.summary()
+        result = _result(config, system, folder.path / "figures") | clock.summary()
 
         from epl2rl.analysis import run_figures
 
         figures = run_figures.draw(config, result, folder.metrics(), folder.path / "figures")
         if wandb:
             summary = {f"eval/{k}": v for k, v in result.items() if isinstance(v, int | float)}
-            curves = {k.removesuffix("_by_exposure"): v for k, v in result.items() if k.endswith("_by_exposure")}
+            curves = {
+                k.removesuffix("_by_exposure"): v
+                for k, v in result.items()
+                if k.endswith("_by_exposure")
+            }
             table = {"exposure": range(len(curves["return"])), **curves}
-            wandb.publish(summary, {"exposure": table}, figures, [folder.checkpoint, folder.config_file])
+            wandb.publish(
+                summary, {"exposure": table}, figures, [folder.checkpoint, folder.config_file]
+            )
         cleanup.close()
         folder.finish(result)
 
 
-def _result(config: Config, system: System) -> dict[str, Any]:
+def _result(config: Config, system: System, figures: Path) -> dict[str, Any]:
     if config.epochs:  # nothing carries over between epochs, so these tasks were all held out
-        tally = system.stream.tally
-        result = scores(tally) | {"per_lane": tally.means(per_lane=True), "references": {}}
+        from epl2rl.analysis import findings
+
+        tally, found, world = (
+            system.stream.tally,
+            system.agent.findings(),
+            build_stream(config).task,
+        )
+        assert isinstance(world, Grid)
+        per_lane = tally.means(per_lane=True) | findings.judge(found, world)
+        result = {name: float(values.mean()) for name, values in per_lane.items()} | scores(tally)
+        result |= findings.describe(found) | {"per_lane": per_lane, "references": {}}
+        findings.draw(
+            found, world, getattr(config.agent, "discount", 0.9), figures / "findings.png"
+        )
     else:
-        played = on_cpu(config)
-        result = evaluate(played, capture(system.weights)) | {"references": references(played)}
+        played, weights = on_cpu(config), capture(system.weights)
+        result = evaluate(played, weights) | {"references": references(played, weights)}
     packages = ("epl2rl", "torch", "numpy", "numba", "faiss-cpu", "gymnasium")
     versions = {"python": platform.python_version()} | {name: _version(name) for name in packages}
     return result | {"versions": versions}
@@ -177,7 +203,9 @@ def _version(package: str) -> str | None:
 
 def on_cpu(config: Config) -> Config:
     """Evaluation always takes the fused CPU path, so its scores are the same on any device."""
-    agent = config.agent.model_copy(update={"fused": True} if hasattr(config.agent, "fused") else {})
+    agent = config.agent.model_copy(
+        update={"fused": True} if hasattr(config.agent, "fused") else {}
+    )
     return config.model_copy(update={"device": "cpu", "agent": agent})
 
 
@@ -187,7 +215,10 @@ def cores() -> int:
 
 @contextmanager
 def threads(config: Config) -> Iterator[None]:
-    count, before = config.threads or min(cores(), 4), (torch.get_num_threads(), numba.get_num_threads())
+    count, before = (
+        config.threads or min(cores(), 4),
+        (torch.get_num_threads(), numba.get_num_threads()),
+    )
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
     try:

@@ -14,9 +14,12 @@ from pydantic import (
     model_validator,
 )
 
-from epl2rl.agents.actor_critic import ActorCriticConfig
+from epl2rl.agents.actor_critic import CORES, ActorCriticConfig
 from epl2rl.agents.agent import AgentConfig
+from epl2rl.agents.dqn import DqnConfig
 from epl2rl.agents.learner import LearnerConfig
+from epl2rl.agents.subgoal import SubgoalConfig
+from epl2rl.agents.tabular import TabularConfig
 from epl2rl.memory import MemoryConfig
 from epl2rl.rewards.learned import LearnedConfig
 from epl2rl.rewards.reward import (
@@ -29,6 +32,7 @@ from epl2rl.rewards.reward import (
 from epl2rl.schema import InputError, Section, unknown
 from epl2rl.tasks.bandits import BarcodeConfig, ClassesConfig, CompositionalConfig
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
+from epl2rl.tasks.gym_task import GymConfig
 from epl2rl.tasks.trials import ChoiceConfig, TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
@@ -42,11 +46,15 @@ KINDS: dict[str, dict[str, type[Section]]] = {
         "contextual-choice": ChoiceConfig,
         "two-step": TwoStepConfig,
         "grid": GridConfig,
+        "gym": GymConfig,
         OWN: OwnTaskConfig,
     },
     "agent": {
         "recurrent": ActorCriticConfig,
         "actor-critic": LearnerConfig,
+        "tabular": TabularConfig,
+        "dqn": DqnConfig,
+        "subgoal": SubgoalConfig,
     },
     "reward": {
         "extrinsic": ExtrinsicConfig,
@@ -146,6 +154,13 @@ class Config(Section):
     def independent(self) -> bool:
         """Whether lanes share no trained weights, so that each is a replicate."""
         return self.agent.restarts and not self.trains_reward
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the agent, or the reward that teaches it, has a dictionary."""
+        if isinstance(self.agent, ActorCriticConfig):
+            return CORES.get(self.agent.core, "gate") in ("gate", "input")
+        return getattr(self.agent, "recall", False) or getattr(self.reward, "memory", False)
 
     def imports(self) -> list[str]:
         """The module:name references that building this run would import."""

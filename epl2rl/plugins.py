@@ -33,7 +33,7 @@ def find(name: str, or_else: Any = None) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:
-        found = importlib.import_module(module)
+        found: Any = importlib.import_module(module)
     except Exception as error:
         raise InputError(f"cannot import {module!r} for {name!r}: {error!r}") from error
     found = reduce(lambda owner, part: getattr(owner, part, None), attribute.split("."), found)

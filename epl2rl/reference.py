@@ -1,22 +1,72 @@
-"""The config's reference, read off its classes."""
+"""The reference to config fields, read off their classes, and to metrics."""
 
-from typing import get_args, get_origin, Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args, get_origin
 
 from epl2rl.config import KINDS, Config, EvalConfig, WandbConfig
 from epl2rl.memory import MemoryConfig
 from epl2rl.schema import Section
 from epl2rl.tasks.world import Thing
 
+MEASURES_NOTE = (
+    "Each is summed over a visit, and reported as `NAME` (the mean of all visits), `NAME_first`, "
+    "`NAME_repeat` and, in result.json, `NAME_by_exposure`. Exposures from 49 on are pooled."
+)
+MEASURES = {
+    "return": "Extrinsic reward.",
+    "regret": "The optimum's expected return less the agent's, where the optimum is known.",
+    "noisy_accuracy": "Contextual choice: the share of right answers while the evidence is noise.",
+    "actions": "Grids with episodes and one start: steps taken.",
+    "wasted": "There: steps beyond the shortest route to the best payout.",
+    "trials_to_best": "There: episodes until that route is first taken, or all of them.",
+    "ends_on_best": "There: whether the last episode takes it.",
+}
+METRICS = {
+    "env_steps": "Environment steps so far, over all lanes.",
+    "train_seconds": "Time in the loop, with logging and checkpoints, less compilation.",
+    "steps_per_second": "env_steps / train_seconds.",
+    "seconds_*": "That time by phase: task, act, learn and log.",
+    "gradient_norm": "The agent's last gradient, before clipping.",
+    "reward_gradient_norm": "The learned reward's.",
+    "learning_rate": "The agent's current step size.",
+    "td_error": "DQN: the mean absolute error of its last batch.",
+    "visits_by_exposure": "How many visits each exposure's mean rests on.",
+    "*_by_episode*": "Return, actions or replayed transitions for each episode of a visit.",
+    "references": "The reference policies' scores on the same tasks.",
+    "per_lane": "Runs set by `epochs`: each independent learner's own scores.",
+    "greedy_steps": "Tables: the length of the greedy route after the first visit.",
+    "greedy_is_shortest": "Whether that is the best route's length.",
+    "subgoals": "Each lane's candidate cells, numbered in rows from 0, and its evidence.",
+    "claims_subgoal": "Whether a lane names any cell.",
+    "names_subgoal": "Whether it names the true one, and no other.",
+    "maps": "Grids: share of steps and mean intrinsic reward by cell, through a visit.",
+    "stay": "Two-step: chances of repeating an earlier action, by its reward and transition.",
+    "model_based_index_*": "Two-step: the interaction of reward and transition in those chances.",
+    "weight_*": "Two-step: each strategy's weight in the fitted choice model.",
+    "choice_rate": "That model's learning rate.",
+    "versions": "Of Python and the main libraries.",
+}
+
 
 def _fields(prefix: str, section: type[Section]) -> list[tuple[str, str, str]]:
     rows = []
     for name, field in section.model_fields.items():
         if field.description and name != "kind":
-            default = "required" if field.is_required() else field.get_default(call_default_factory=True)
-            shown = "unset" if default is None else str(list(default) if isinstance(default, tuple) else default)
+            default = (
+                "required" if field.is_required() else field.get_default(call_default_factory=True)
+            )
+            shown = (
+                "unset"
+                if default is None
+                else str(list(default) if isinstance(default, tuple) else default)
+            )
             options = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-            text = field.description + (f" ({', '.join(options)})" if options else "")
-            rows.append((f"--{prefix}{name}", shown.lower() if isinstance(default, bool) else shown, text))
+            text = " ".join(field.description.split()) + (
+                f" ({', '.join(options)})" if options else ""
+            )
+            rows.append(
+                (f"--{prefix}{name}", shown.lower() if isinstance(default, bool) else shown, text)
+            )
     return rows
 
 
@@ -30,6 +80,35 @@ def fields_by_section() -> dict[str, list[tuple[str, str, str]]]:
                 sections[f"{name}.kind = {kinds}"] = rows
         if name == "task":
             sections["A grid's objects"] = _fields("task.objects.X.", Thing)
-    for name, section in {"memory": MemoryConfig, "eval": EvalConfig, "wandb": WandbConfig}.items():
-        sections[name] = _fields(f"{name}.", section)
+    sections["memory"] = _fields("memory.", MemoryConfig)
+    sections["eval"] = _fields("eval.", EvalConfig)
+    sections["wandb"] = _fields("wandb.", WandbConfig)
     return sections
+
+
+def markdown() -> str:
+    """docs/reference.md, which `python -m epl2rl.reference` prints."""
+
+    def table(header: str, rows: Iterable[Sequence[str]]) -> str:
+        cells = (
+            " | ".join([f"`{row[0]}`", *(c.replace("|", "\\|") for c in row[1:])]) for row in rows
+        )
+        rule = " | ".join(["---"] * len(header.split("|")))
+        return "\n".join(f"| {line} |" for line in (header, rule, *cells))
+
+    parts = [
+        "# Reference",
+        "Made by `python -m epl2rl.reference`. A flag `--a.b=c` is `a.b = c` in a file.",
+    ]
+    for title, rows in fields_by_section().items():
+        parts += [f"## {title}", table("Flag | Default | Meaning", rows)]
+    parts += ["## Measures", MEASURES_NOTE, table("Name | Meaning", MEASURES.items())]
+    parts += [
+        "## Other keys of metrics.jsonl and result.json",
+        table("Key | Meaning", METRICS.items()),
+    ]
+    return "\n\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(markdown())

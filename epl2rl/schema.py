@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 
 class Section(BaseModel):
@@ -37,7 +44,9 @@ class Section(BaseModel):
         try:
             return read(value)
         except ValidationError as error:
-            if error.errors()[0]["type"] == "int_parsing" and re.fullmatch(r"[\d.]+e\+?\d+", str(value), re.I):
+            if error.errors()[0]["type"] == "int_parsing" and re.fullmatch(
+                r"[\d.]+e\+?\d+", str(value), re.I
+            ):
                 return read(float(value))
             raise
 

@@ -109,9 +109,11 @@ def to_toml(config: Config) -> str:
 
 def flat(table: Table, prefix: str = "") -> Table:
     """The opposite of `nested`."""
-    result = {}
+    result: Table = {}
     for key, value in table.items():
-        result |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        result |= (
+            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
     return result
 
 

@@ -12,7 +12,7 @@ from epl2rl.tasks.world import GridConfig
 
 GOAL, KEY, BOX = range(3)
 # Columns of `Grid.books`, which only the measures use.
-OPTIMUM, SHORTEST, STEPS, EPISODES, SOLVED = range(5)
+OPTIMUM, SHORTEST, STEPS, EPISODES, SOLVED, WAS_BEST = range(6)
 
 
 class Grid(Task):
@@ -26,7 +26,7 @@ class Grid(Task):
         rows, columns = config.grid.marks.shape
         size = rows * columns
         self._moves = config.grid.moves(actions)
-        self._roles = np.array([("goal", "key", "box").index(thing.role) for thing in things])
+        self.roles = np.array([("goal", "key", "box").index(thing.role) for thing in things])
         self._moving = np.array([thing.moves for thing in things])
         self._places = np.array([np.isin(range(size), config.places(k)) for k in config.objects])
         self._decoys = self._places[[thing.decoys for thing in things]].any(0)
@@ -39,13 +39,18 @@ class Grid(Task):
         self._shape = np.array([rows, columns, config.position == "cell"])
         self._routed = bool(config.episodes) and len(self._starts) == 1
 
-        states = size * (1 + (KEY in self._roles))
+        states = size * (1 + (KEY in self.roles))
         self.moves = np.tile(self._moves, (lanes, 1, 1))
-        self.cells, self.amounts = np.zeros((lanes, len(things)), int), np.zeros((lanes, len(things)))
+        self.cells, self.amounts = (
+            np.zeros((lanes, len(things)), int),
+            np.zeros((lanes, len(things))),
+        )
         self.leads = np.zeros((lanes, states, actions), np.uint32)
         self.pays, self.ends = np.zeros((lanes, states)), np.zeros((lanes, states), bool)
         self.row, self.state = np.zeros((2, lanes), np.int64)
-        self.books, self._all = np.zeros((lanes, 5)), np.arange(lanes)
+        self.books, self._all = np.zeros((lanes, 6)), np.arange(lanes)
+
+        self._ones = np.ones(lanes)
 
         shown = int(self._moving.sum())
         width = size if config.position == "cell" else rows + columns
@@ -60,12 +65,16 @@ class Grid(Task):
             reward_bounds=(float(min(payouts)), float(max(*payouts, min(payouts) + 1e-6))),
         )
 
+    def key_cells(self) -> Array:
+        """Where each lane's key or subgoal is, or -1."""
+        return self.cells[:, self.roles == KEY].max(1, initial=-1)
+
     def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
         """Uniform draws: each object's place, each one's payout, the swap and the maze."""
-        return rng.random((lanes, tasks, 2 * len(self._roles) + 2))
+        return rng.random((lanes, tasks, 2 * len(self.roles) + 2))
 
     def begin(self, lanes: Array, truth: Array, ids: Array) -> None:
-        count, config = len(self._roles), self.config
+        count, config = len(self.roles), self.config
         _place(self.cells, lanes, self._places, self._moving | True, truth)
         low, high = self._bounds.T
         self.amounts[lanes] = low + (high - low) * truth[:, count:-2]
@@ -87,7 +96,7 @@ class Grid(Task):
 
     def _build(self, lane: int, rng: Generator, detours: list[tuple[int, int]]) -> None:
         """Draw a lane's maze, until its key has a place that is off the shortest way."""
-        goals = self.cells[lane, self._roles == GOAL]
+        goals = self.cells[lane, self.roles == GOAL]
         for _ in range(100):
             if self.config.walls == "random":
                 self.moves[lane] = self.config.grid.maze(rng).moves(self._moves.shape[1])
@@ -103,11 +112,11 @@ class Grid(Task):
         raise InputError("no cell of the layout makes a detour of the length that the key asks for")
 
     def reset(self, lanes: Array) -> Array:
-        luck = self.rng.random((len(lanes), len(self._roles) + 1))
+        luck = self.rng.random((len(lanes), len(self.roles) + 1))
         if not self.spec.states:
             _place(self.cells, lanes, self._places, self._moving, luck)
         _reset(
-            *(lanes, luck, self._rules, self._starts, self._roles, self._keyed, self._decoys),
+            *(lanes, luck, self._rules, self._starts, self.roles, self._keyed, self._decoys),
             *(self._swap, not self.spec.states, self.moves, self.cells, self.amounts),
             *(self.leads, self.pays, self.ends, self.row, self.state, self.books),
         )
@@ -122,11 +131,12 @@ class Grid(Task):
             reward += ended * self.rng.normal(0, self.config.reward_noise, len(reward))
         measures = {"regret": books[0]}
         if self._routed:
-            measures["wasted"], measures["trials_to_best"] = books[1], books[2]
+            measures["actions"] = self._ones
+            measures |= {"wasted": books[1], "trials_to_best": books[2], "ends_on_best": books[3]}
         return Outcome(self._observe(self._all), reward, ended, None, measures)
 
     def _observe(self, lanes: Array) -> Array:
-        things = self.cells, self._moving, self._roles
+        things = self.cells, self._moving, self.roles
         return _observe(lanes, self.row, self._shape, *things, self.spec.observation)
 
 
@@ -237,10 +247,10 @@ def _step(
     books: Array,
     size: int,
 ) -> tuple[Array, Array, Array]:
-    """Rewards, ends, and this step's regret, wasted actions and trials before the best route."""
+    """Rewards, ends, and this step's share of each measure."""
     lanes = len(action)
     reward, ended = np.empty(lanes, np.float32), np.empty(lanes, np.bool_)
-    measures = np.empty((3, lanes))
+    measures = np.empty((4, lanes))
     for b in range(lanes):
         to = row[b] = leads[b, row[b], action[b]]
         state[b], reward[b], ended[b] = to - size * (to >= size), pays[b, to], ends[b, to]
@@ -249,8 +259,13 @@ def _step(
         measures[0, b] = first * books[b, OPTIMUM] - pays[b, to]
         measures[1, b] = 1 - first * books[b, SHORTEST]
         measures[2, b] = first and not books[b, SOLVED]
-        if ended[b] and pays[b, to] == books[b, OPTIMUM] and books[b, STEPS] == books[b, SHORTEST]:
-            books[b, SOLVED] = 1
+        best = (
+            ended[b] and pays[b, to] == books[b, OPTIMUM] and books[b, STEPS] == books[b, SHORTEST]
+        )
+        measures[3, b] = (
+            best - books[b, WAS_BEST]
+        )  # so that a visit's sum is its last step's `best`
+        books[b, WAS_BEST], books[b, SOLVED] = best, best or books[b, SOLVED]
     return reward, ended, measures
 
 

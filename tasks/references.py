@@ -7,10 +7,12 @@ import numpy as np
 from numpy.random import Generator
 
 from epl2rl.maths.jit import Array
+from epl2rl.maths.planning import steps_to
 from epl2rl.tasks.bandits import Bandit, CompositionalBandit
+from epl2rl.tasks.grid import KEY, Grid
 from epl2rl.tasks.stream import Stream
 from epl2rl.tasks.tally import Tally
-from epl2rl.tasks.task import Task
+from epl2rl.tasks.task import Spec, Task
 
 GITTINS_DISCOUNT, GITTINS_PULLS = 0.9, 100
 
@@ -60,8 +62,35 @@ INDICES: dict[str, Callable[[Array, Array, Generator], Array]] = {
 }
 
 
+def random_actions(spec: Spec, lanes: int, rng: Generator) -> Array:
+    if spec.controls:
+        return rng.uniform(-1, 1, (lanes, spec.controls)).astype(np.float32)
+    action = (rng.random((lanes, len(spec.choices))) * spec.choices).astype(int)
+    return action[:, 0] if len(spec.choices) == 1 else action
+
+
 def references_for(task: Task) -> list[str]:
+    if isinstance(task, Grid) and task.spec.states and task.spec.episodes and KEY not in task.roles:
+        drawn = [thing for thing in task.config.objects.values() if isinstance(thing.pays, tuple)]
+        if drawn and len(drawn) == len(task.roles):
+            return ["random", "heuristic"]
     return ["random", *INDICES] if isinstance(task, Bandit) else ["random"]
+
+
+def _try_then_commit(stream: Stream, task: Grid) -> None:
+    """Knows the map and each payout's range. Goes to whichever object could yet be best."""
+    lanes, ceilings = np.arange(stream.lanes), [t.bounds[1] for t in task.config.objects.values()]
+    hopes, costs = np.zeros(task.cells.shape), np.zeros((*task.cells.shape, task.spec.states))
+    cells, no_toll = np.arange(task.spec.states), np.zeros(task.spec.states)
+    while not stream.finished:
+        for b in stream.view.reading:
+            hopes[b] = ceilings
+            costs[b] = [
+                steps_to(task.moves[b], task.ends[b], cells == c, no_toll) for c in task.cells[b]
+            ]
+        target, options = hopes.argmax(1), task.moves[lanes, task.state]
+        step = stream.step(costs[lanes[:, None], target[:, None], options].argmin(1))
+        hopes[step.terminated, target[step.terminated]] = step.reward[step.terminated]
 
 
 def play_reference(name: str, stream: Stream, rng: Generator) -> Tally:
@@ -69,11 +98,10 @@ def play_reference(name: str, stream: Stream, rng: Generator) -> Tally:
     spec, lanes = stream.spec, np.arange(stream.lanes)
     if name == "random":
         while not stream.finished:
-            if spec.controls:
-                action = rng.uniform(-1, 1, (len(lanes), spec.controls)).astype(np.float32)
-            else:
-                action = (rng.random((len(lanes), len(spec.choices))) * spec.choices).astype(int)
-            stream.step(action[:, 0] if len(spec.choices) == 1 else action)
+            stream.step(random_actions(spec, len(lanes), rng))
+        return stream.tally
+    if isinstance(stream.task, Grid):
+        _try_then_commit(stream, stream.task)
         return stream.tally
     arms = np.arange(spec.choices[0])
     per_cue = isinstance(stream.task, CompositionalBandit)

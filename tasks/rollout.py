@@ -1,11 +1,21 @@
 """A stretch of the stream, as learners see it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from epl2rl.maths.jit import Array
 from epl2rl.tasks.stream import Step, View
+
+
+class Transitions(NamedTuple):
+    """Observations, actions as inputs, and next observations, each [learners, N, width]."""
+
+    before: Array
+    action: Array
+    after: Array
+    state: Array | None = None  # [learners, N] reached, where there are discrete states
 
 
 @dataclass

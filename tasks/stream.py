@@ -74,7 +74,8 @@ class Stream:
         self._entropy, self._plans = seeds.generate_state(4).tolist(), dict[int, Plan]()
         self._all, self._never = np.arange(lanes), np.zeros(lanes, bool)
         self._edges = spec.observation + np.cumsum([0, *spec.choices])[:-1]
-        self._limits = np.array([spec.steps, spec.episodes, spec.episode_steps, spec.shows_reward])
+        shown = spec.reward_scale * spec.shows_reward
+        self._limits = np.array([spec.steps, spec.episodes, spec.episode_steps, shown], float)
         self.tally = Tally(lanes, recurrence.visits, spec.episodes)
         self.plan = Plan(*(part.copy() for part in self.draw(0)))
         self.clock = np.zeros((lanes, 4))  # visit's steps and episodes; episode's steps and return
@@ -194,7 +195,7 @@ def _advance(
     earned: Array,
 ) -> tuple[Array, Array, Array, bool]:
     """Tick the clocks and build the next inputs. Returns them, and what has ended."""
-    steps, episodes, episode_steps, shows_reward = limits[0], limits[1], limits[2], limits[3]
+    steps, episodes, episode_steps, shown = limits[0], limits[1], limits[2], limits[3]
     lanes, seen = observation.shape
     inputs = np.zeros((lanes, width), np.float32)
     episode_end, over, ended = np.zeros(lanes, np.bool_), np.zeros(lanes, np.bool_), False
@@ -214,7 +215,7 @@ def _advance(
                 inputs[b, edges[i] + int(action[b, i])] = 1
             else:
                 inputs[b, seen + i] = min(max(action[b, i], -1), 1)
-        inputs[b, width - 3], inputs[b, width - 2] = reward[b] * shows_reward, end
+        inputs[b, width - 3], inputs[b, width - 2] = reward[b] * shown, end
         if steps:
             inputs[b, width - 1] = clock[b, 0] / steps
         else:

@@ -32,8 +32,12 @@ class Tally:
 
     def means(self, per_lane: bool = False) -> dict[str, Array]:
         """Each measure per visit: over all visits, first visits and repeat visits."""
-        axis, means = 1 if per_lane else None, {}
-        for suffix, part in (("", np.s_[:, :]), ("_first", np.s_[:, :1]), ("_repeat", np.s_[:, 1:])):
+        axis, means = 1 if per_lane else None, dict[str, Array]()
+        for suffix, part in (
+            ("", np.s_[:, :]),
+            ("_first", np.s_[:, :1]),
+            ("_repeat", np.s_[:, 1:]),
+        ):
             count = self.visits[part].sum(axis)
             if np.all(count):
                 means |= {k + suffix: v[part].sum(axis) / count for k, v in self.sums.items()}

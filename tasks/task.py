@@ -22,6 +22,7 @@ class Spec:
     states: int = 0  # how many discrete states there are, for tabular learners
     reward_bounds: tuple[float, float] = (0.0, 1.0)
     shows_reward: bool = True
+    reward_scale: float = 1.0  # what a recurrent agent multiplies rewards by
     # If true an epoch is one long visit, and what is cued, stored and scored is each trial in it.
     trials: bool = False
     images: tuple[tuple[int, tuple[int, ...]], ...] = ()  # offset and (height, width, channels)
@@ -71,5 +72,5 @@ class Task(ABC):
         """Cues [N, D] of visits just begun, if they come from the task itself."""
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release anything held outside the process."""

@@ -111,7 +111,8 @@ class TwoStep(Task):
     def step(self, action: Array) -> Outcome:
         luck, measures = self.rng.random(len(action)), {}
         if self.choosing:
-            self.reached, reward = action ^ (luck >= self._config.common), 0 * luck
+            self.reached = np.where(luck < self._config.common, action, 1 - action)
+            reward = np.zeros(len(luck), bool)
             gap = self.odds.max(1) - self.odds[self._all, action]
             measures["regret"] = (2 * self._config.common - 1) * gap
         else:

@@ -13,7 +13,12 @@ from epl2rl.runs.state import capture, restore
 from epl2rl.sources import resolve
 from epl2rl.training.meta import Teaching
 
-META_ONLY = {"reward.value_weight": 0, "reward.prediction_weight": 0, "reward.hidden": 6}
+META_ONLY = {
+    "reward.value_weight": 0,
+    "reward.prediction_weight": 0,
+    "reward.outliers": 0,
+    "reward.hidden": 6,
+}
 
 
 def in_float64(recurrent):
@@ -50,7 +55,9 @@ def test_teaching(learner):
     short = {"lanes": 6, "task.episodes": 5, "task.episode_steps": 5, "agent.rollout": 17}
     config = resolve("random-abc", {"agent": learner, **short, **META_ONLY})
     system = build(config)
-    agent = system.agent = Learner(config.agent, system.stream.spec, 6, system.agent.rng, np.float64)
+    agent = system.agent = Learner(
+        config.agent, system.stream.spec, 6, system.agent.rng, np.float64
+    )
     reward = system.reward
     in_float64(reward.recurrent)
     system.collect()  # so that the rollout under test starts with steps waiting for an update
@@ -65,7 +72,9 @@ def test_teaching(learner):
         agent.begin()
         reward.begin()
         logits = []
-        for step, view in zip(rollout.steps, [*(s.before for s in rollout.steps[1:]), rollout.after]):
+        for step, view in zip(
+            rollout.steps, [*(s.before for s in rollout.steps[1:]), rollout.after]
+        ):
             agent.act(step.before)
             logits.append(agent.log[:, agent.t, HEADER : HEADER + 4].copy())
             agent.observe(step, reward.score(step), view)
@@ -78,9 +87,20 @@ def test_teaching(learner):
 
 def test_shaping():
     torch.manual_seed(0)
-    small = {"lanes": 5, "agent.hidden": 7, "agent.rollout": 13, "agent.clip": 1e9, "reward.scale": 1}
+    small = {
+        "lanes": 5,
+        "agent.hidden": 7,
+        "agent.rollout": 13,
+        "agent.clip": 1e9,
+        "reward.scale": 1,
+    }
     system = build(resolve("water-maze", {**small, **META_ONLY}))
-    agent, reward, shaping, adam = system.agent, system.reward, system.update, system.agent.optimiser
+    agent, reward, shaping, adam = (
+        system.agent,
+        system.reward,
+        system.update,
+        system.agent.optimiser,
+    )
     for recurrent in (agent.recurrent, reward.recurrent):
         in_float64(recurrent)
     adam.__init__(adam.parameters, 1e9)

@@ -82,7 +82,7 @@ class ActorCriticConfig(AgentConfig):
 
 
 class Batch(NamedTuple):
-    """What the objective needs, [T, B, ...]. The first critic is extrinsic, a second the bonus's."""
+    """The objective's data, [T, B, ...]. One critic is extrinsic; any second is the bonus's."""
 
     action: Array
     returns: Array  # [T, B, critics]
@@ -95,10 +95,17 @@ class ActorCritic(Agent):
     saved = ("rng", "recurrent", "optimiser", "generation")
 
     def __init__(
-        self, config: ActorCriticConfig, spec: Spec, recurrent: Recurrent, critics: int, rng: Generator
+        self,
+        config: ActorCriticConfig,
+        spec: Spec,
+        recurrent: Recurrent,
+        critics: int,
+        rng: Generator,
     ) -> None:
         self.config, self.spec, self.recurrent, self.rng = config, spec, recurrent, rng
-        self.policy: Policy = Gaussian(spec.controls) if spec.controls else Categorical(spec.choices)
+        self.policy: Policy = (
+            Gaussian(spec.controls) if spec.controls else Categorical(spec.choices)
+        )
         self.values = slice(self.policy.width, self.policy.width + critics)
         keys = [] if recurrent.dictionary is None else [*recurrent.dictionary.parameters()]
         self.optimiser = Adam([*recurrent.network.parameters(), *keys], config.clip)
@@ -142,10 +149,14 @@ class ActorCritic(Agent):
             following[t, lanes] = final
         returns, discount = np.empty_like(following), self.discounts(rollout)
         for n in range(values.shape[2]):
-            reward = rollout.bonus if n else rollout["reward"]
-            returns[..., n] = lambda_returns(reward, discount, following[..., n], ends, self.config.lam)
+            reward = rollout.bonus if n else rollout["reward"] * self.spec.reward_scale
+            returns[..., n] = lambda_returns(
+                reward, discount, following[..., n], ends, self.config.lam
+            )
         inputs = rollout["inputs"] if self.config.prediction_weight else None
-        return Batch(rollout["action"], returns, (returns - values).sum(-1), rollout["reward"], inputs)
+        return Batch(
+            rollout["action"], returns, (returns - values).sum(-1), rollout["reward"], inputs
+        )
 
     def gradient(self, outputs: Array, batch: Batch, progress: float) -> Array:
         """d(objective) / d(outputs), where the objective is the mean over steps and lanes of
@@ -154,14 +165,18 @@ class ActorCritic(Agent):
         weighted log-likelihood.
         """
         config, count = self.config, batch.reward.size
-        result = self.score(outputs, batch.action, batch.advantage / count, config.entropy * (1 - progress) / count)
+        result = self.score(
+            outputs, batch.action, batch.advantage / count, config.entropy * (1 - progress) / count
+        )
         error = batch.returns - outputs[..., self.values]
         result[..., self.values] = 2 * config.value_weight / count * error
         if batch.inputs is not None:
             features = batch.inputs[..., :-2].copy()
             features[..., -1] = 1  # in place of the reward
             own = np.s_[..., self.values.stop :]
-            slope = prediction_gradient(outputs[own], features, batch.reward, self.spec.reward_bounds)
+            slope = prediction_gradient(
+                outputs[own], features, batch.reward, self.spec.reward_bounds
+            )
             result[own] = config.prediction_weight / count * slope
         return result
 
@@ -194,7 +209,9 @@ class ActorCritic(Agent):
                 part = Batch._make(None if x is None else x.take(lanes, 1) for x in batch)
                 tape = self.recurrent.replay(record.of(lanes))
                 now = self.policy.log_prob(_flat(tape.outputs), _flat(part.action))
-                ratio = np.exp(np.minimum(now.reshape(shape[0], -1) - before.reshape(shape)[:, lanes], 20))
+                ratio = np.exp(
+                    np.minimum(now.reshape(shape[0], -1) - before.reshape(shape)[:, lanes], 20)
+                )
                 unclipped = (ratio - 1) * np.sign(part.advantage) < config.ppo_clip
                 part = part._replace(advantage=part.advantage * ratio * unclipped)
                 recalled = self.recurrent.differentiable_recall()

@@ -24,13 +24,16 @@ class AgentConfig(Section):
         """Roughly what a learner that restarts takes, with a dictionary of so many entries."""
         width = spec.actions + 1 + getattr(self, "hidden", 0)
         copies = 4 + entries * getattr(self, "recall", False)
-        return copies * max(spec.states, spec.observation) * width + 8 * self.rollout_steps(spec) * width
+        return (
+            copies * max(spec.states, spec.observation) * width
+            + 8 * self.rollout_steps(spec) * width
+        )
 
 
 class Agent(ABC):
     memory: Memory | None = None
 
-    def begin(self) -> None:  # noqa: B027
+    def begin(self) -> None:
         """A rollout starts."""
 
     @abstractmethod

@@ -45,10 +45,15 @@ class Learner(Restarting):
     The log has a row for each step of the rollout, after those still waiting for an update.
     """
 
-    saved = ("rng", "knowledge", "dictionary", "reported", "first", "waiting", "log", "active", "t")
+    saved = (*Restarting.saved, "waiting", "log", "active", "t")
 
     def __init__(
-        self, config: LearnerConfig, spec: Spec, lanes: int, rng: Generator, dtype: type = np.float32
+        self,
+        config: LearnerConfig,
+        spec: Spec,
+        lanes: int,
+        rng: Generator,
+        dtype: type = np.float32,
     ) -> None:
         super().__init__(lanes, rng)
         self.config, self._spec, self._policy = config, spec, Categorical(spec.choices)
@@ -58,11 +63,11 @@ class Learner(Restarting):
         self.knowledge, self.waiting = np.zeros((lanes, size), dtype), np.zeros(lanes, np.int64)
         self.t = self._carried = config.update_every - 1
         rows = self._carried + config.rollout
-        self.log = np.zeros((lanes, rows, kernels.log_width(outputs, config.hidden)), dtype)
+        self.log: Array = np.zeros((lanes, rows, kernels.log_width(outputs, config.hidden)), dtype)
         self.active = np.zeros((lanes, rows, 2, 32 if config.hidden else 2), np.uint16)
         rates = config.step_size, config.critic_step, config.entropy, config.discount
         self._rates = (*rates, float(config.update_every))
-        self._scratch = np.zeros((config.update_every + 2, outputs + config.hidden), dtype)
+        self._scratch: Array = np.zeros((config.update_every + 2, outputs + config.hidden), dtype)
 
     def begin(self) -> None:
         for record in (self.log, self.active):
@@ -98,7 +103,9 @@ class Learner(Restarting):
             raise RunError("the learner diverged; lower agent.step_size or agent.critic_step")
         self.t += 1
 
-    def signal_gradient(self, action: Array, advantage: Array, ends: Array, entropy: float) -> Array:
+    def signal_gradient(
+        self, action: Array, advantage: Array, ends: Array, entropy: float
+    ) -> Array:
         """The meta-gradient: d(sum of advantage * log pi + entropy * H) / d(signal), all [T, B].
 
         It flows through this rollout's updates, and stops at the `ends` of visits.

@@ -161,16 +161,38 @@ def update(
             for a in range(actions):
                 pi = row[pi_at + a] = row[pi_at + a] / total
                 surprise = row[surprise_at + a] = row[HEADER + a] - mean / total
-                row[u_at + a] = step_size * (error * ((a == row[ACTION]) - pi) - entropy * pi * surprise)
+                row[u_at + a] = step_size * (
+                    error * ((a == row[ACTION]) - pi) - entropy * pi * surprise
+                )
             row[u_at + actions] = critic_step * error
             activity, on = row[HEADER:], active[b, s, 0]
-            _accumulate(weights[b], shape, on, activity, activity, last[second_at:], row[u_at:], True, scratch)
+            _accumulate(
+                weights[b],
+                shape,
+                on,
+                activity,
+                activity,
+                last[second_at:],
+                row[u_at:],
+                True,
+                scratch,
+            )
     return finite
 
 
 @in_place_kernel
 def pull_back(
-    weights: Array, shape: Shape, rates: tuple[float, ...], log: Array, active: Array, direct: Array, ends: Array, adjoint: Array, later: Array, tangents: Array, result: Array
+    weights: Array,
+    shape: Shape,
+    rates: tuple[float, ...],
+    log: Array,
+    active: Array,
+    direct: Array,
+    ends: Array,
+    adjoint: Array,
+    later: Array,
+    tangents: Array,
+    result: Array,
 ) -> None:
     """From an objective's gradient at each step's outputs to its gradient at each signal.
 
@@ -209,7 +231,9 @@ def pull_back(
                 d_error = step_size * (w[int(row[ACTION])] - mean) + critic_step * w[actions]
                 for a in range(actions):
                     spread = row[ERROR] + entropy * (row[surprise_at + a] + 1)
-                    pull[a] = -step_size * row[pi_at + a] * ((w[a] - mean) * spread + entropy * bend)
+                    pull[a] = (
+                        -step_size * row[pi_at + a] * ((w[a] - mean) * spread + entropy * bend)
+                    )
                 pull[actions] = -d_error
                 activity = row[HEADER:]
                 _accumulate(adjoint, shape, on, activity, activity, second, pull, True, scratch)

@@ -20,6 +20,7 @@ class RecallingConfig(AgentConfig):
 class Restarting(Agent):
     """Each lane is a learner. What it could keep is `knowledge`, one row per lane."""
 
+    saved: tuple[str, ...] = ("rng", "knowledge", "dictionary", "reported", "first")
     knowledge: Array
     dictionary: DND | None = None
 

@@ -33,7 +33,11 @@ def colour(n: int) -> Any:
 
 @contextmanager
 def figure(
-    path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6, 3.6), pdf: bool = False
+    path: Path,
+    rows: int = 1,
+    columns: int = 1,
+    size: tuple[float, float] = (6, 3.6),
+    pdf: bool = False,
 ) -> Iterator[Any]:
     """Axes [rows, columns] to draw on, saved to `path` afterwards. `size` is the whole figure's."""
     with mpl.rc_context(STYLE):

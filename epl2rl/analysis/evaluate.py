@@ -1,7 +1,7 @@
 """Scores on held-out tasks, intact or lesioned, and those of the reference policies."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,12 @@ from numpy.random import default_rng
 from epl2rl.analysis.maps import GridMaps
 from epl2rl.analysis.two_step import TwoStepTrials
 from epl2rl.build import build, build_stream
-from epl2rl.build.stream import seeds
+from epl2rl.build.stream import Weights, build_task, seeds
 from epl2rl.config import Config
 from epl2rl.memory import DND
 from epl2rl.memory.lesions import Lesion, Probe
 from epl2rl.nets.fused import FusedTape
 from epl2rl.nets.recurrent import Recurrent
-from epl2rl.runs.state import restore
 from epl2rl.schema import InputError
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.references import play_reference, references_for
@@ -24,17 +23,12 @@ from epl2rl.tasks.tally import Tally
 from epl2rl.tasks.trials import TwoStep
 from epl2rl.training.system import System
 
-Weights = dict[str, Any]
-
 
 @contextmanager
 def held_out(config: Config, weights: Weights) -> Iterator[System]:
-    system = build(config, held_out=True)
-    try:
-        restore(system.weights, weights)
+    system = build(config, True, weights)
+    with closing(system.stream.task):
         yield system
-    finally:
-        system.stream.task.close()
 
 
 def recurrent_of(system: System) -> Recurrent | None:
@@ -42,7 +36,9 @@ def recurrent_of(system: System) -> Recurrent | None:
     return getattr(system.agent, "recurrent", None) or getattr(system.reward, "recurrent", None)
 
 
-def attach_probe(system: System, config: Config, weights: Weights, lesion: str | None) -> Probe | None:
+def attach_probe(
+    system: System, config: Config, weights: Weights, lesion: str | None
+) -> Probe | None:
     """Put a probe, with any lesion, on the agent's dictionary or else on its teacher's."""
     damage, stream = Lesion.parse(lesion) if lesion else Lesion(""), system.stream
     owner = system.reward if system.taught and system.agent.memory is None else system.agent
@@ -59,19 +55,29 @@ def attach_probe(system: System, config: Config, weights: Weights, lesion: str |
     def where() -> tuple[np.ndarray, np.ndarray]:
         return stream.current(stream.plan.ids), stream.visit
 
-    owner.memory = probe = Probe(owner.memory, where, stream.recurrence.visits, damage, rng, silenced)
+    owner.memory = probe = Probe(
+        owner.memory, where, stream.recurrence.visits, damage, rng, silenced
+    )
     return probe
 
 
 def _units_by_gate(config: Config, weights: Weights) -> np.ndarray:
     """Units from most to least open on repeat visits, measured on other tasks than are scored."""
     small = config.eval.model_copy(update={"lanes": 64, "epochs": 1})
-    with held_out(config.model_copy(update={"seed": config.seed + 1, "eval": small}), weights) as system:
+    with held_out(
+        config.model_copy(update={"seed": config.seed + 1, "eval": small}), weights
+    ) as system:
         recurrent = recurrent_of(system)
-        if recurrent is None or not isinstance(recurrent.tape, FusedTape) or not recurrent.recalled.size:
+        if (
+            recurrent is None
+            or not isinstance(recurrent.tape, FusedTape)
+            or not recurrent.recalled.size
+        ):
             raise InputError("lesions of units need the eplstm core's reinstatement gate")
         tape, total = recurrent.tape, np.zeros(recurrent.recalled.shape[1])
-        system.watchers.append(lambda *_: np.add(total, (system.stream.exposure > 0) @ tape.reinstatement(), total))
+        system.watchers.append(
+            lambda *_: np.add(total, (system.stream.exposure > 0) @ tape.reinstatement(), total)
+        )
         system.play_out()
     return np.argsort(-total.reshape(-1, recurrent.network.hidden).sum(0), kind="stable")
 
@@ -97,14 +103,13 @@ def evaluate(config: Config, weights: Weights, lesion: str | None = None) -> dic
     return result
 
 
-def references(config: Config) -> dict[str, dict[str, Any]]:
+def references(config: Config, weights: Weights) -> dict[str, dict[str, Any]]:
     """Reference policies' scores on the very tasks that the agent is evaluated on."""
-    results, names = {}, ["random"]
-    while names:
-        stream = build_stream(config, held_out=True)
-        name, *names = names if results else references_for(stream.task)
-        try:
-            results[name] = scores(play_reference(name, stream, default_rng(seeds(config, "analysis"))))
-        finally:
-            stream.task.close()
+    with closing(build_task(config.task, 1, default_rng(0))) as task:
+        names = references_for(task)
+    results = {}
+    for name in names:
+        stream, rng = build_stream(config, True, weights), default_rng(seeds(config, "analysis"))
+        with closing(stream.task):
+            results[name] = scores(play_reference(name, stream, rng))
     return results

@@ -44,7 +44,13 @@ class GridMaps:
         counts, sums = self._table
         share = counts / np.maximum(counts.sum(-1, keepdims=True), 1)
         bonus = sums / np.maximum(counts, 1)
-        return {"maps": {"best_cell": self._target, "occupancy": share.tolist(), "bonus": bonus.tolist()}}
+        return {
+            "maps": {
+                "best_cell": self._target,
+                "occupancy": share.tolist(),
+                "bonus": bonus.tolist(),
+            }
+        }
 
 
 @kernel

@@ -17,7 +17,9 @@ def headline(result: dict[str, Any]) -> str:
     return "regret" if "regret_by_exposure" in result else "return"
 
 
-def draw(config: Config, result: dict[str, Any], rows: list[dict[str, Any]], folder: Path) -> list[Path]:
+def draw(
+    config: Config, result: dict[str, Any], rows: list[dict[str, Any]], folder: Path
+) -> list[Path]:
     name = headline(result)
     with figure(folder / "exposure.png") as ((axes,),):
         axes.plot(result[f"{name}_by_exposure"], marker="o", label="agent")
@@ -72,7 +74,7 @@ def _maps(layout: Layout, maps: dict[str, Any], kind: str, path: Path) -> None:
         return
     top = np.nanmax(np.abs(values))
     style = {"cmap": "RdBu", "vmin": -top} if kind == "bonus" else {"cmap": "Blues", "vmin": 0}
-    with figure(path, *values.shape[:2], (8, 0.5 + 1.8 * len(values))) as panels:
+    with figure(path, len(values), values.shape[1], (8, 0.5 + 1.8 * len(values))) as panels:
         for (row, stage), axes in np.ndenumerate(panels):
             image = draw_grid(axes, layout, values[row, stage], vmax=top, **style)
             mark_cell(axes, layout, maps["best_cell"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ import psutil
 
 from epl2rl.agents.actor_critic import ActorCritic
 from epl2rl.analysis import trace_figures
-from epl2rl.analysis.evaluate import Weights, attach_probe, held_out, recurrent_of
+from epl2rl.analysis.evaluate import attach_probe, held_out, recurrent_of
+from epl2rl.build.stream import Weights
 from epl2rl.config import Config
 from epl2rl.maths.jit import Array
 from epl2rl.memory.lesions import Probe
@@ -45,12 +47,21 @@ class Recorder:
         self._room = psutil.virtual_memory().total / 4
         if probe:
             probe.on_store = lambda lanes, task, cells: self.stored.append(
-                (lanes, *(self._truth[name][lanes] for name in ("epoch", "exposure")), task, cells.copy())
+                (
+                    lanes,
+                    *(self._truth[name][lanes] for name in ("epoch", "exposure")),
+                    task,
+                    cells.copy(),
+                )
             )
 
     def _locate(self) -> dict[str, Array]:
         stream = self._system.stream
-        place = {"epoch": stream.epoch, "visit": stream.visit, "exposure": stream.exposure}
+        place: dict[str, Array] = {
+            "epoch": stream.epoch,
+            "visit": stream.visit,
+            "exposure": stream.exposure,
+        }
         place |= {"episode": stream.clock[:, 1], "step": stream.clock[:, 0]}
         place |= {"task": stream.current(stream.plan.ids), "lag": stream.current(stream.plan.lag)}
         return {name: values.astype(int) for name, values in place.items()}
@@ -86,7 +97,7 @@ def record(config: Config, weights: Weights, lesion: str | None = None) -> Trace
         system.play_out()
     arrays = {name: np.array(recorder.columns.pop(name)) for name in list(recorder.columns)}
     t, lane = np.indices(arrays["reward"].shape)
-    columns = {"t": t, "lane": lane}
+    columns: dict[str, Any] = {"t": t, "lane": lane}
     for name, values in arrays.items():
         if name == "gate":
             columns[name] = values.mean(-1)

@@ -89,4 +89,6 @@ def fit_choices(trials: Trials, cued: Array) -> dict[str, float]:
         fit = minimize(loss, np.zeros(4), jac=True, method="L-BFGS-B", bounds=4 * [(-50, 50)])
         fits.append((fit.fun, rate, fit.x))
     _, rate, weights = min(fits, key=lambda fit: fit[0])
-    return {f"weight_{k}": float(w) for k, w in zip(STRATEGIES, weights)} | {"choice_rate": float(rate)}
+    return {f"weight_{k}": float(w) for k, w in zip(STRATEGIES, weights)} | {
+        "choice_rate": float(rate)
+    }

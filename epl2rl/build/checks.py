@@ -7,13 +7,14 @@ from numpy.random import default_rng
 from epl2rl import plugins
 from epl2rl.agents.actor_critic import CORES, ActorCriticConfig
 from epl2rl.agents.learner import LearnerConfig
-from epl2rl.build.stream import build_cues, build_task
+from epl2rl.build.stream import build_cues, build_task, real_classes
 from epl2rl.config import Config
 from epl2rl.memory.eviction import RULES
 from epl2rl.rewards.learned import LearnedConfig
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, unknown
 from epl2rl.tasks import Spec, Task
+from epl2rl.tasks.bandits import ClassesConfig
 
 # What a loaded reward must share with the run that trained it.
 REWARD_SHAPE = ("scale", "hidden", "memory", "history", "sees_action", "novelty")
@@ -25,7 +26,10 @@ def check(config: Config, trained: bool = False) -> None:
         plugins.find(name, or_else=True if name == getattr(config.task, "env", None) else None)
     if ":" not in config.memory.eviction and config.memory.eviction not in RULES:
         raise unknown("memory.eviction", config.memory.eviction, RULES)
-    if config.device != "cpu" and (torch.device(config.device).index or 0) >= torch.cuda.device_count():
+    if (
+        config.device != "cpu"
+        and (torch.device(config.device).index or 0) >= torch.cuda.device_count()
+    ):
         raise InputError(f"device: torch finds no GPU for {config.device}; use --device cpu")
     task = build_task(config.task, 1, default_rng(0))
     if not isinstance(task, Task):
@@ -35,10 +39,12 @@ def check(config: Config, trained: bool = False) -> None:
     _check_reward(config, task.spec)
     if isinstance(config.reward, LearnedConfig) and config.reward.load and not trained:
         _check_loaded(config.reward, task.spec)
+    if isinstance(config.task, ClassesConfig) and config.task.data and not trained:
+        real_classes(config.task)
     needed, available = _bytes(config, task), psutil.virtual_memory().total
     if needed > available:
         raise InputError(
-            f"this run needs about {needed / 1e9:,.0f} GB and the machine has {available / 1e9:.0f}; "
+            f"this run needs about {needed / 1e9:,.0f} GB of {available / 1e9:.0f}; "
             "lower lanes, eval.lanes, agent.hidden, agent.rollout, memory.capacity or the visits"
         )
 
@@ -49,7 +55,15 @@ def _check_agent(config: Config, spec: Spec) -> None:
         if config.task.kind != "grid":
             raise InputError(f"agent.kind {agent.kind} needs a grid world; use recurrent")
         if not spec.states and not getattr(agent, "hidden", 0):
-            raise InputError("a table cannot follow objects that move; use an agent with hidden units")
+            raise InputError(
+                "a table cannot follow objects that move; use an agent with hidden units"
+            )
+        if agent.kind == "subgoal" and (config.reward.kind != "extrinsic" or spec.states < 3):
+            raise InputError("subgoal discovery weighs extrinsic rewards, on 3 or more cells")
+        if getattr(agent, "replay", "") == "shrinking" and spec.episodes < 2:
+            raise InputError("agent.replay shrinking needs a visit of task.episodes")
+        if getattr(agent, "recall", False) and config.memory.k > 1:
+            raise InputError("agent.recall reinstates one entry; leave memory.k at 1")
         if config.memory.learned_keys or config.device != "cpu":
             raise InputError("memory.learned_keys and device are for agent.kind recurrent")
         return
@@ -111,9 +125,13 @@ def _bytes(config: Config, task: Task) -> float:
     """A rough estimate of the largest arrays: tapes, weights, dictionaries and the epoch's plan."""
     spec, agent, parts = task.spec, config.agent, config.task.parts
     visits, steps = config.task.order().visits, agent.rollout_steps(spec)
-    cue, truth = build_cues(config, task, False).width, task.draw(default_rng(0), 1, 1).size
+    cue, truth = build_cues(config, task, False, {}).width, task.draw(default_rng(0), 1, 1).size
     entries = config.memory.capacity or visits * parts
-    own = sum(getattr(value, "nbytes", 0) for value in vars(task).values() if hasattr(value, "shape") and value.shape[:1] == (1,))
+    own = sum(
+        getattr(value, "nbytes", 0)
+        for value in vars(task).values()
+        if hasattr(value, "shape") and value.shape[:1] == (1,)
+    )
     per_lane = own / 4 + 4 * visits * parts * (cue + 2 * truth + 6) + 3 * steps * spec.inputs
     shared = 0.0
     networks = [config.reward.hidden] if isinstance(config.reward, LearnedConfig) else []

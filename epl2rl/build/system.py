@@ -1,8 +1,5 @@
 """Agents, rewards and whole systems from a config."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from numpy.random import Generator, default_rng
@@ -11,9 +8,12 @@ from torch import nn
 from epl2rl import plugins
 from epl2rl.agents.actor_critic import CORES, ActorCritic, ActorCriticConfig
 from epl2rl.agents.agent import Agent
+from epl2rl.agents.dqn import Dqn, DqnConfig
 from epl2rl.agents.learner import Learner, LearnerConfig
 from epl2rl.agents.restarting import Restarting
-from epl2rl.build.stream import build_stream, seeds
+from epl2rl.agents.subgoal import Subgoal, SubgoalConfig
+from epl2rl.agents.tabular import Tabular, TabularConfig
+from epl2rl.build.stream import Weights, build_stream, class_embeddings, seeds, torch_seeded
 from epl2rl.config import Config
 from epl2rl.memory import DND
 from epl2rl.nets.cell import EpLSTMCell
@@ -21,17 +21,20 @@ from epl2rl.nets.encoders import ObservationEncoder
 from epl2rl.nets.network import Network
 from epl2rl.nets.recurrent import Recurrent, Route, context_width
 from epl2rl.rewards.counts import Counts
-from epl2rl.rewards.curiosity import Icm, Rnd
+from epl2rl.rewards.curiosity import Curiosity, Icm, Rnd
 from epl2rl.rewards.learned import LearnedConfig, LearnedReward
 from epl2rl.rewards.reward import CountConfig, CuriosityConfig, OwnRewardConfig, Reward
+from epl2rl.runs.state import restore
 from epl2rl.tasks import Stream
+from epl2rl.tasks.grid import Grid
 from epl2rl.training.meta import Shaping, Teaching
 from epl2rl.training.system import Plain, System, Update
 
 
-def build(config: Config, held_out: bool = False) -> System:
-    """A new system. With `held_out` it plays evaluation tasks, and its weights stay as they are."""
-    stream = build_stream(config, held_out)
+def build(config: Config, held_out: bool = False, trained: Weights | None = None) -> System:
+    """A system, new or with `trained` weights. If `held_out`, it is frozen and evaluated."""
+    classes = class_embeddings(config) if trained is None else trained
+    stream = build_stream(config, held_out, classes)
     steps = config.agent.rollout_steps(stream.spec)
     reward = _reward(config, stream, steps, default_rng(seeds(config, "reward", held_out)))
     agent = _agent(config, stream, reward, default_rng(seeds(config, "agent", held_out)))
@@ -39,9 +42,15 @@ def build(config: Config, held_out: bool = False) -> System:
     if isinstance(agent, ActorCritic):
         weights["policy"] = agent.recurrent.network
         if agent.recurrent.dictionary and agent.recurrent.dictionary.encoder:
-            weights["keys"] = agent.recurrent.dictionary.encoder
+            weights["key_encoder"] = agent.recurrent.dictionary.encoder
     if isinstance(reward, LearnedReward):
         weights["reward"] = reward.recurrent.network
+    if "classes.seen" in classes:
+        weights["classes"] = store = nn.Module()
+        store.register_buffer("seen", torch.tensor(classes["classes.seen"]))
+        store.register_buffer("held_out", torch.tensor(classes["classes.held_out"]))
+    if trained is not None:
+        restore(weights, trained)
     taught = config.agent.restarts and isinstance(reward, LearnedReward)
     update: Update = Plain(agent, reward)
     if held_out and not config.agent.restarts:
@@ -67,14 +76,6 @@ def _meta_update(config: Config, stream: Stream, agent: Agent, reward: LearnedRe
     return Shaping(agent, reward, renew)
 
 
-@contextmanager
-def _initialising(config: Config, part: int) -> Iterator[None]:
-    """Give each network a random stream of its own, and leave the user's untouched."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(seeds(config, "weights").generate_state(part + 1)[part]))
-        yield
-
-
 def _dictionary(config: Config, stream: Stream, width: int, learned_keys: int = 0) -> DND:
     settings, exact = config.memory.model_dump(), stream.cues.exact and not learned_keys
     settings["capacity"] = settings["capacity"] or stream.recurrence.visits * config.task.parts
@@ -83,22 +84,24 @@ def _dictionary(config: Config, stream: Stream, width: int, learned_keys: int = 
     rule = plugins.find(config.memory.eviction) if ":" in config.memory.eviction else None
     encoder = None
     if learned_keys:
-        with _initialising(config, 1):
+        with torch_seeded(config, "weights", 1):
             encoder = nn.Linear(stream.cues.width, learned_keys, bias=False).to(config.device)
     return DND(stream.lanes, stream.cues.width, width, encoder=encoder, rule=rule, **settings)
 
 
 def _context(stream: Stream, route: Route, hidden: int) -> int:
-    return context_width(route, *stream.view.cue.shape[1:], hidden)  # type: ignore[call-arg]
+    return context_width(route, stream.view.cue.shape[1], stream.cues.width, hidden)
 
 
-def _policy(config: Config, agent: ActorCriticConfig, stream: Stream, generation: int = 0) -> Network:
+def _policy(
+    config: Config, agent: ActorCriticConfig, stream: Stream, generation: int = 0
+) -> Network:
     spec, route = stream.spec, CORES.get(agent.core, "gate")
     features = agent.encoder or 64 * bool(spec.images)
     inputs = spec.inputs + (features - spec.observation if features else 0)
     inputs += _context(stream, route, agent.hidden)
     reads = config.task.parts * (route == "gate")
-    with _initialising(config, 2 + generation):
+    with torch_seeded(config, "weights", 2 + generation):
         if agent.core in CORES:
             core = EpLSTMCell(inputs, agent.hidden, reads, agent.gate, agent.forget_bias)
         else:
@@ -122,8 +125,20 @@ def _agent(config: Config, stream: Stream, reward: Reward | None, rng: Generator
         shape, steps = stream.view.cue.shape, own.rollout_steps(spec)
         recurrent = Recurrent(_policy(config, own, stream), dictionary, route, shape, steps, fused)
         return ActorCritic(own, spec, recurrent, _critics(config), rng)
-    assert isinstance(own, LearnerConfig)
-    agent: Restarting = Learner(own, spec, lanes, rng)
+    agent: Restarting
+    if isinstance(own, LearnerConfig):
+        agent = Learner(own, spec, lanes, rng)
+    elif isinstance(own, DqnConfig):
+        rescore = reward.rescore if isinstance(reward, Counts) else None
+        if isinstance(reward, Curiosity):
+            reward.deferred, rescore = True, reward.train
+        agent = Dqn(own, spec, lanes, rng, rescore)
+    elif isinstance(own, SubgoalConfig):
+        assert isinstance(stream.task, Grid)
+        agent = Subgoal(own, spec, lanes, rng, stream.task.key_cells if own.use == "told" else None)
+    else:
+        assert isinstance(own, TabularConfig)
+        agent = Tabular(own, spec, lanes, rng)
     if own.recall:
         agent.memory = agent.dictionary = _dictionary(config, stream, agent.knowledge.shape[1])
     return agent
@@ -142,7 +157,7 @@ def _reward(config: Config, stream: Stream, steps: int, rng: Generator) -> Rewar
         case LearnedConfig():
             route: Route = "gate" if own.memory else "none"
             inputs = own.inputs(spec) + _context(stream, route, own.hidden)
-            with _initialising(config, 0):
+            with torch_seeded(config, "weights", 0):
                 reads = config.task.parts * own.memory
                 core = EpLSTMCell(inputs, own.hidden, reads, forget_bias=own.forget_bias)
                 network = Network(core, own.hidden, own.outputs(spec)).to(config.device)

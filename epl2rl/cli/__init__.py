@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from epl2rl.cli.flags import parse_flags
 from epl2rl.presets import DEFAULT
@@ -25,10 +25,16 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
     group = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str, epilog: str | None = None) -> Parser:
-        return group.add_parser(name, help=text, description=text, epilog=epilog, allow_abbrev=False)
+        return group.add_parser(
+            name, help=text, description=text, epilog=epilog, allow_abbrev=False
+        )
 
-    train = command("train", "Train a run, or continue one.", f"--seed N, --steps N, --lanes N. {FIELDS}")
-    train.add_argument("source", nargs="?", default=DEFAULT, metavar="PRESET|FILE.toml", help=f"default: {DEFAULT}")
+    train = command(
+        "train", "Train a run, or continue one.", f"--seed N, --steps N, --lanes N. {FIELDS}"
+    )
+    train.add_argument(
+        "source", nargs="?", default=DEFAULT, metavar="PRESET|FILE.toml", help=f"default: {DEFAULT}"
+    )
     train.add_argument("--out", metavar="DIR", help="the run folder; default: a new one in runs/")
     evaluate = command("eval", "Score a trained run on held-out tasks.")
     evaluate.add_argument("run", metavar="RUN")
@@ -45,7 +51,9 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
     study.add_argument("--seeds", metavar="A,B,...", help="instead of the study's own")
     study.add_argument("--launcher", choices=["local", "slurm"], default="local")
     study.add_argument("--dry-run", action="store_true", help="list the runs and estimate the time")
-    command("report", "Write a study's page, tables and figures.").add_argument("folder", metavar="DIR")
+    command("report", "Write a study's page, tables and figures.").add_argument(
+        "folder", metavar="DIR"
+    )
     check = command("check", "See whether a Gymnasium environment suits recurring tasks.")
     check.add_argument("env", metavar="ENV_ID")
     listing = command("list", "List the presets, studies and lesions, or the config's fields.")
@@ -56,11 +64,11 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     log = logging.getLogger("epl2rl")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
         top, subs = parser()
-        overrides = {}
+        overrides: dict[str, Any] = {}
         if words and words[0] in ("train", "study", "check"):
             words, overrides = parse_flags(words, subs[words[0]]._option_string_actions)
         args = top.parse_args(words or ["--help"])
@@ -78,3 +86,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    finally:
+        log.removeHandler(handler)

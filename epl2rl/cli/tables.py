@@ -16,12 +16,19 @@ if TYPE_CHECKING:
 MOST_EXPOSURES = 10
 
 
-def print_rows(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], align: Any = "left") -> None:
-    columns = (Column(name, justify=align if n else "left", overflow="fold") for n, name in enumerate(header))
+def print_rows(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], align: Any = "left"
+) -> None:
+    columns = (
+        Column(name, justify=align if n else "left", overflow="fold")
+        for n, name in enumerate(header)
+    )
     table = Table(*columns, box=box.SIMPLE_HEAD, show_header=bool(header), show_edge=False)
     for row in rows:
         table.add_row(*map(str, row))
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+    console = Console(
+        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160
+    )
     console.print(title)
     console.print(table)
     console.print()
@@ -41,7 +48,9 @@ def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     for title, key in means.items():
         if key in first:
             rows.append([title, *(f"{scores[key]:.2f}" for scores in columns.values())])
-    print_rows(f"{name.capitalize()} per visit on held-out tasks", ["exposure", *columns], rows, "right")
+    print_rows(
+        f"{name.capitalize()} per visit on held-out tasks", ["exposure", *columns], rows, "right"
+    )
 
 
 def print_report(report: "Report") -> None:

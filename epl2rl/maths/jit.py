@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
 
-# Not all of fastmath: NaN and infinity must survive, so that divergence is seen.
-OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+# Only fused multiply-adds. With the rest of fastmath NaNs would vanish, and a kernel that has
+# just been compiled would round differently from the same one loaded from the cache.
+OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def kernel(function: Kernel) -> Kernel:

@@ -26,7 +26,9 @@ def _tile(rows: int, across: int, masked: bool) -> Any:
     """
 
     def generate(context: Any, code: Any, signature: Any, args: Any) -> None:
-        a, b, c = (context.make_array(t)(context, code, v) for t, v in zip(signature.args, args[:3]))
+        a, b, c = (
+            context.make_array(t)(context, code, v) for t, v in zip(signature.args, args[:3])
+        )
         i, j, add = args[3:]
         single, size = ir.FloatType(), ir.IntType(64)
         vector = ir.VectorType(single, WIDTH)

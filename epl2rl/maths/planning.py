@@ -56,3 +56,20 @@ def best_return(
         if total / len(starts) != at_start:
             at_start, needed = total / len(starts), step
     return at_start, needed
+
+
+@kernel
+def steps_to(leads: Array, ends: Array, targets: Array, toll: Array) -> Array:
+    """The least cost from each state to a target, not by way of an end; inf if there is no way.
+
+    A step costs 1 plus the `toll` of the state entered. Moves of -1 are unknown, and not taken.
+    """
+    cost, changed = np.where(targets, 0.0, np.inf), True
+    while changed:
+        changed = False
+        for s in range(len(leads)):
+            for a in range(0 if ends[s] else leads.shape[1]):
+                to = int(leads[s, a])
+                if to >= 0 and cost[to] + toll[to] + 1 < cost[s]:
+                    cost[s], changed = cost[to] + toll[to] + 1, True
+    return cost

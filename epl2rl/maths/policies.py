@@ -127,3 +127,18 @@ def _gradient(
             for a in range(start, stop):
                 result[n, a] = odds[n, a] * (offset + slope * logits[n, a])
             result[n, edges[choice] + action[n, choice]] += weight[n]
+
+
+@kernel
+def epsilon_greedy(values: Array, epsilon: float, luck: Array) -> Array:
+    """For values [N, A] and uniform draws [2, N]. Ties are broken at random."""
+    action, options = np.empty(len(values), np.int64), np.empty(values.shape[1], np.int64)
+    for n in range(len(values)):
+        floor, count = -np.inf, 0
+        for a in range(values.shape[1] if luck[0, n] >= epsilon else 0):
+            floor = max(floor, values[n, a])
+        for a in range(values.shape[1]):
+            options[count] = a
+            count += not values[n, a] < floor
+        action[n] = options[int(luck[1, n] * count)]
+    return action

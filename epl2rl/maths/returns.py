@@ -6,6 +6,12 @@ from epl2rl.maths.jit import Array, kernel
 
 
 @kernel
+def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
+    """On numbers or arrays. The discount is 0 at a terminal state, but not at a time limit."""
+    return reward + discount * next_value
+
+
+@kernel
 def lambda_returns(
     reward: Array, discount: Array, next_value: Array, cut: Array, lam: float
 ) -> Array:
@@ -20,7 +26,7 @@ def lambda_returns(
             tail = next_value[t, b]
             if t + 1 < steps and not cut[t, b]:
                 tail += lam * (returns[t + 1, b] - tail)
-            returns[t, b] = reward[t, b] + discount[t, b] * tail
+            returns[t, b] = td_target(reward[t, b], discount[t, b], tail)
     return returns
 
 

@@ -13,7 +13,7 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Adam:
-    """With `learners` > 1, each parameter's rows are that many learners, clipped and reset alone."""
+    """With several `learners`, each has a row of every parameter, clipped and reset alone."""
 
     saved = ("mean", "square", "count")
 
@@ -37,7 +37,7 @@ class Adam:
         """Ascend the gradients and clear them. Returns the first learner's gradient norm."""
         gradients, squares = self.take_gradients(), np.zeros(len(self.count))
         for gradient in gradients:
-            _add_squares(gradient, squares)
+            squares += np.einsum("np,np->n", gradient, gradient)
         if not np.isfinite(squares).all():
             raise RunError("training diverged: a gradient is not finite; lower the learning rate")
         self.count += 1
@@ -56,15 +56,6 @@ class Adam:
     def reset(self, learners: Array) -> None:
         for array in (self.count, *self.mean, *self.square):
             array[learners] = 0
-
-
-@kernel
-def _add_squares(gradient: Array, squares: Array) -> None:
-    for n in range(len(gradient)):
-        total = gradient.dtype.type(0)
-        for j in range(gradient.shape[1]):
-            total += gradient[n, j] * gradient[n, j]
-        squares[n] += total
 
 
 @kernel

@@ -27,7 +27,9 @@ class EpLSTMCell(nn.Module):
     ) -> None:
         super().__init__()
         self.hidden, self.reads, self.gate = hidden, reads, gate
-        columns = 4 * hidden + reads * {"learned": hidden, "scalar": 1, "open": 0, "closed": 0}[gate]
+        columns = (
+            4 * hidden + reads * {"learned": hidden, "scalar": 1, "open": 0, "closed": 0}[gate]
+        )
         weight = torch.randn(inputs + hidden + 1, columns) / (inputs + hidden) ** 0.5
         weight[-1] = 0
         weight[-1, 2 * hidden : 3 * hidden] = forget_bias

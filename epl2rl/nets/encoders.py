@@ -12,9 +12,9 @@ from epl2rl.maths.jit import Array
 from epl2rl.tasks import Spec
 
 
-def image_encoder(height: int, width: int, channels: int, outputs: int) -> nn.Sequential:
+def image_encoder(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
     """Convolutions that halve an image [N, C, H, W] to at most 4 x 4, then a linear layer."""
-    layers: list[nn.Module] = []
+    (height, width, channels), layers = shape, list[nn.Module]()
     while max(height, width) > 4:
         wider = 32 if layers else 16
         layers += [nn.Conv2d(channels, wider, 3, stride=2, padding=1), nn.ReLU()]
@@ -32,7 +32,7 @@ class ObservationEncoder(nn.Module):
             flat[offset : offset + prod(shape)] = False
         self.flat = flat.nonzero()[:, 0]
         self.linear = nn.Linear(len(self.flat), width) if len(self.flat) else None
-        self.images = nn.ModuleList(image_encoder(*shape[:3], outputs=width) for _, shape in spec.images)
+        self.images = nn.ModuleList(image_encoder(shape, width) for _, shape in spec.images)
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows, parts = inputs.reshape(-1, inputs.shape[-1]), []
@@ -42,28 +42,31 @@ class ObservationEncoder(nn.Module):
             image = rows[:, offset : offset + prod(shape)].reshape(-1, *shape)
             parts.append(encode(image.permute(0, 3, 1, 2)))
         features = sum(parts[1:], parts[0]).relu()
-        return torch.cat([features, rows[:, self.spec.observation :]], 1).unflatten(0, inputs.shape[:-1])
+        return torch.cat([features, rows[:, self.spec.observation :]], 1).unflatten(
+            0, inputs.shape[:-1]
+        )
 
 
 class LaneMLP(nn.Module):
-    """`learners` independent ReLU networks, on inputs [learners, N, width]."""
+    """Independent ReLU networks, one for each row of `weights`, on inputs [learners, N, width]."""
 
     def __init__(self, learners: int, widths: list[int], rng: Generator) -> None:
         super().__init__()
-        self.weights = nn.ParameterList(torch.empty(learners, *size) for size in pairwise(widths))
-        self.biases = nn.ParameterList(torch.empty(learners, 1, width) for width in widths[1:])
-        self._layers = list(zip(self.weights, self.biases))
+        self._shapes = [shape for a, b in pairwise(widths) for shape in ((a, b), (1, b))]
+        self._sizes = [prod(shape) for shape in self._shapes]
+        self._bounds = np.repeat(np.repeat(widths[:-1], 2) ** -0.5, self._sizes)
+        self.weights = nn.Parameter(torch.empty(learners, sum(self._sizes)))
         self.reset(np.arange(learners), rng)
 
-    @torch.no_grad()
     def reset(self, learners: Array, rng: Generator) -> None:
         """Draw new weights as `nn.Linear` would."""
-        for weight, bias in self._layers:
-            for p in (weight, bias):
-                drawn = rng.uniform(-1, 1, (len(learners), *p.shape[1:])) / weight.shape[1] ** 0.5
-                p[learners] = torch.from_numpy(drawn).to(p)
+        luck = rng.random((len(learners), len(self._bounds)), np.float32)
+        self.weights.numpy(force=True)[learners] = (2 * luck - 1) * self._bounds
 
     def forward(self, x: Tensor) -> Tensor:
-        for n, (weight, bias) in enumerate(self._layers):
-            x = torch.baddbmm(bias, x.relu() if n else x, weight)
+        parts = [
+            p.view(-1, *shape) for p, shape in zip(self.weights.split(self._sizes, 1), self._shapes)
+        ]
+        for n in range(0, len(parts), 2):
+            x = torch.bmm(x.relu() if n else x, parts[n]) + parts[n + 1]
         return x

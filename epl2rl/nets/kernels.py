@@ -222,7 +222,7 @@ def _transpose(matrix: Array, first: int, result: Array) -> Array:
 
 @kernel
 def _total(parts: Array) -> Array:
-    total = np.zeros(parts.shape[1:], np.float32)
+    total: Array = np.zeros(parts.shape[1:], np.float32)
     for part in range(U(len(parts))):
         for i in range(U(total.shape[0])):
             for j in range(U(total.shape[1])):

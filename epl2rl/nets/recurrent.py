@@ -37,7 +37,9 @@ class Record(NamedTuple):
     start: State
 
     def of(self, lanes: Array) -> "Record":
-        return Record([f.of(lanes) for f in self.frames], (self.start[0][lanes], self.start[1][lanes]))
+        return Record(
+            [f.of(lanes) for f in self.frames], (self.start[0][lanes], self.start[1][lanes])
+        )
 
 
 class Recurrent:
@@ -59,7 +61,9 @@ class Recurrent:
         self.tape, self._spares = self._new_tape(network, steps, lanes), dict[int, Tape]()
         width = context_width(route, self._parts, width, network.hidden)
         self.context = np.zeros((lanes, width), np.float32)
-        self.recalled = np.zeros((lanes, self._parts * network.hidden * (route == "gate")), np.float32)
+        self.recalled = np.zeros(
+            (lanes, self._parts * network.hidden * (route == "gate")), np.float32
+        )
         self._all, self._never = np.arange(lanes), np.zeros(lanes, bool)
         self._stores = int(dictionary is None or dictionary.config.stores == "c")
         self._learns_keys = dictionary is not None and dictionary.encoder is not None
@@ -91,7 +95,9 @@ class Recurrent:
         if self.memory is not None:
             cues, rows = self._per_part(lanes, step.before.cue)
             cells = state[self._stores].astype(np.float32, copy=False)
-            self.memory.store(cues, cells.repeat(self._parts, 0) if self._parts > 1 else cells, rows)
+            self.memory.store(
+                cues, cells.repeat(self._parts, 0) if self._parts > 1 else cells, rows
+            )
             if step.clearing.size:
                 self.memory.clear(step.clearing)
         return outputs
@@ -116,7 +122,9 @@ class Recurrent:
         match = np.empty((len(rows), 2), np.float32)
         match[:, 0], match[:, 1] = found.strength, found.slots[:, 0] >= 0
         if self._route == "input":
-            return _with_rows(self.context, lanes, np.hstack([match, np.tanh(value)])), self.recalled
+            return _with_rows(
+                self.context, lanes, np.hstack([match, np.tanh(value)])
+            ), self.recalled
         if self._learns_keys and for_real and self.dictionary is not None:
             entries = self.dictionary.entries(rows, found.slots)
             self._reads.append((len(self.tape.frames), lanes, cues, entries))

@@ -5,28 +5,33 @@ import numpy as np
 from epl2rl.maths.jit import Array, kernel
 from epl2rl.rewards.reward import Reward
 from epl2rl.tasks import Spec, Step
+from epl2rl.tasks.rollout import Transitions
 
 
 class Counts(Reward):
     """scale / sqrt(N(s')), where N counts a lane's arrivals in this visit.
 
-    Without discrete states, an observation is counted under a random hash of its rounded values.
+    Without discrete states, an observation is counted under a hash of its values, in sevenths.
     """
 
     saved = ("counts",)
-    BUCKETS = 1 << 14
 
     def __init__(self, spec: Spec, lanes: int, scale: float) -> None:
-        self._scale, self._tabular = scale, bool(spec.states)
-        self._hash = np.random.default_rng(0).integers(self.BUCKETS, size=spec.observation)
-        self.counts = np.zeros((lanes, spec.states or self.BUCKETS), np.float32)
+        self._scale, self._lanes = scale, np.arange(lanes)[:, None]
+        self.counts = np.zeros((lanes, spec.states or 1 << 14), np.float32)
+        self._hash = np.random.default_rng(0).integers(1 << 14, size=spec.observation) * 1.0
+        self._tabular = bool(spec.states)
+
+    def _bucket(self, observation: Array) -> Array:
+        return (np.rint(7 * observation) @ self._hash % self.counts.shape[1]).astype(np.int64)
 
     def score(self, step: Step) -> Array:
-        state = step.state
-        if state is None or not self._tabular:
-            rounded = np.rint(7 * step.inputs[:, : len(self._hash)]).astype(np.int64)
-            state = rounded @ self._hash % self.BUCKETS
+        state = step.state if self._tabular else self._bucket(step.inputs[:, : len(self._hash)])
         return _count(self.counts, state, step.before.fresh, self._scale)
+
+    def rescore(self, transitions: Transitions) -> Array:
+        state = transitions.state if self._tabular else self._bucket(transitions.after)
+        return self._scale / np.sqrt(np.maximum(self.counts[self._lanes, state], 1))
 
 
 @kernel

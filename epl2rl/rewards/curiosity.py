@@ -13,7 +13,7 @@ from epl2rl.nets.adam import Adam
 from epl2rl.nets.encoders import LaneMLP
 from epl2rl.rewards.reward import CuriosityConfig, Reward
 from epl2rl.tasks import Spec, Step
-from epl2rl.tasks.rollout import Rollout
+from epl2rl.tasks.rollout import Rollout, Transitions
 
 
 class Moments:
@@ -38,10 +38,7 @@ class Moments:
 
 
 class Curiosity(Reward):
-    """One set of networks for all lanes, or one for each lane that restarts with its learner.
-
-    Transitions are observations, one-hot actions and next observations, [learners, N, width].
-    """
+    """One set of networks for all lanes, or one for each lane that restarts with its learner."""
 
     def __init__(
         self, config: CuriosityConfig, spec: Spec, lanes: int, restarts: bool, rng: Generator
@@ -50,7 +47,8 @@ class Curiosity(Reward):
         self._learners = lanes if restarts else 1
         self.nets = nn.ModuleList(LaneMLP(self._learners, widths, rng) for widths in self.widths())
         self.optimiser = Adam(self.nets.parameters(), np.inf, self._learners)
-        self._seen: list[list[Array]] = []
+        self.deferred = False  # set for an agent that calls `train` on what it replays
+        self._seen: list[Transitions] = []
 
     @abstractmethod
     def widths(self) -> list[list[int]]:
@@ -60,38 +58,43 @@ class Curiosity(Reward):
     def errors(self, before: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
         """The surprise and the loss of each transition."""
 
-    def bonus(self, *transitions: Array) -> Array:
-        """Also used by DQN, to score transitions as it samples them."""
+    def bonus(self, transitions: Transitions) -> Array:
         with torch.no_grad():
-            return self.config.scale * self.errors(*map(torch.from_numpy, transitions))[0].numpy()
+            return (
+                self.config.scale * self.errors(*map(torch.from_numpy, transitions[:3]))[0].numpy()
+            )
 
     def restart(self, lanes: Array) -> None:
         self.optimiser.reset(lanes)
         for net in self.nets:
             cast(LaneMLP, net).reset(lanes, self.rng)
 
-    def watch(self, step: Step) -> list[Array]:
-        if self.restarts and step.before.reading.size:
-            self.restart(step.before.reading)
-        seen, acted = self.spec.observation, self.spec.observation + self.spec.actions
-        parts = step.before.inputs[:, :seen], step.inputs[:, seen:acted], step.inputs[:, :seen]
-        self._seen.append([part.reshape(self._learners, -1, part.shape[1]) for part in parts])
-        return self._seen[-1]
-
     def begin(self) -> None:
         self._seen = []
 
     def score(self, step: Step) -> Array:
-        return self.bonus(*self.watch(step)).ravel()
+        if self.restarts and step.before.reading.size:
+            self.restart(step.before.reading)
+        seen, acted = self.spec.observation, self.spec.observation + self.spec.actions
+        parts = step.before.inputs[:, :seen], step.inputs[:, seen:acted], step.inputs[:, :seen]
+        self._seen.append(Transitions(*(x.reshape(self._learners, -1, x.shape[1]) for x in parts)))
+        return 0 * step.reward if self.deferred else self.bonus(self._seen[-1]).ravel()
 
     def learn(self, rollout: Rollout) -> None:
-        transitions = (torch.from_numpy(np.concatenate(part, 1)) for part in zip(*self._seen))
-        loss = self.errors(*transitions)[1]
-        if self.restarts:  # leave out what a lane's last learner saw
-            fresh = np.array([step.before.fresh for step in rollout.steps]).cumsum(0)
-            loss = loss * torch.from_numpy((fresh == fresh[-1]).T)
-        (-loss.mean(1).sum()).backward()
+        met = Transitions(*(np.concatenate(part, 1) for part in [*zip(*self._seen)][:3]))
+        self.track(met)
+        if not self.deferred:
+            self.train(met)
+
+    def track(self, met: Transitions) -> None:
+        """Keep any running statistics of a rollout's transitions, which are in order of time."""
+
+    def train(self, transitions: Transitions) -> Array:
+        """One step of the networks. Returns the bonuses from before it."""
+        surprise, loss = self.errors(*map(torch.from_numpy, transitions[:3]))
+        loss.backward(torch.full_like(loss, -1 / loss.shape[1]))
         self.optimiser.step(self.config.learning_rate)
+        return self.config.scale * surprise.numpy(force=True)
 
 
 class Rnd(Curiosity):
@@ -123,14 +126,14 @@ class Rnd(Curiosity):
         self.returns.reset(lanes)
         self.running[lanes] = 0
 
-    def score(self, step: Step) -> Array:
-        transitions = self.watch(step)
-        self.observed.add(transitions[2])
-        with torch.no_grad():
-            bonus, error = self.errors(*map(torch.from_numpy, transitions))
-        self.running = self.DISCOUNT * self.running + error.numpy().ravel()
-        self.returns.add(self.running.reshape(self._learners, -1, 1))
-        return self.config.scale * bonus.numpy().ravel()
+    @torch.no_grad()
+    def track(self, met: Transitions) -> None:
+        self.observed.add(met.after)
+        errors, returns = self.errors(*map(torch.from_numpy, met[:3]))[1].numpy(), []
+        for error in np.split(errors, errors.size // len(self.running), 1):  # step by step
+            self.running = self.DISCOUNT * self.running + error.ravel()
+            returns.append(self.running.reshape(self._learners, -1, 1))
+        self.returns.add(np.concatenate(returns, 1))
 
 
 class Icm(Curiosity):
@@ -149,7 +152,9 @@ class Icm(Curiosity):
     def errors(self, before: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
         encode, inverse, forward = self.nets
         now, then = encode(before).tanh(), encode(after).tanh()
-        surprise = (forward(torch.cat([now.detach(), action], -1)) - then.detach()).square().sum(-1) / 2
+        surprise = (forward(torch.cat([now.detach(), action], -1)) - then.detach()).square().sum(
+            -1
+        ) / 2
         if not torch.is_grad_enabled():
             return surprise, surprise
         guess = inverse(torch.cat([now, then], -1))

@@ -36,25 +36,29 @@ class LearnedConfig(RewardConfig):
     """Show it the count bonus of each transition."""
     forget_bias: float = 3.0
     """Initial bias of its forget gate."""
+    extrinsic_start: float = 0.0
+    """Initial coefficient of the extrinsic reward. With 0 the reward starts as nothing."""
     load: str | None = None
     """A run folder whose trained reward to use, frozen."""
-    learning_rate: PositiveFloat = 0.002
+    learning_rate: PositiveFloat = 0.006
     """Adam's step size, decayed to zero over the second half of the run."""
     objective: Literal["visit", "episode"] = "visit"
     """Where the extrinsic return that trains it stops."""
     discount: float = Field(0.99, ge=0, le=1)
     """Discount of that return."""
-    lam: float = Field(0.95, ge=0, le=1)
+    lam: float = Field(0.8, ge=0, le=1)
     """Lambda of that return."""
     value_weight: NonNegativeFloat = 0.1
     """Weight of the visit value function's squared error."""
-    prediction_weight: NonNegativeFloat = 1.0
+    prediction_weight: NonNegativeFloat = 10.0
     """Weight of the loss for predicting the extrinsic reward."""
     entropy: NonNegativeFloat = 0.01
     """Teaching: weight of the learner's entropy in the outer objective, decayed to zero."""
     clip: PositiveFloat = 1.0
     """Largest gradient norm."""
-    every: int = Field(2, ge=2)
+    outliers: NonNegativeFloat = 2.0
+    """Teaching: cap each lane's meta-gradient at this multiple of the mean size. 0 is no cap."""
+    every: int = Field(4, ge=2)
     """Shaping: the agent's updates for each one of the reward's."""
 
     def inputs(self, spec: Spec) -> int:
@@ -87,6 +91,8 @@ class LearnedReward(Reward):
 
     def __init__(self, config: LearnedConfig, spec: Spec, lanes: int, recurrent: Recurrent) -> None:
         self.config, self.spec, self.recurrent = config, spec, recurrent
+        with_reward = 2 * spec.observation + spec.actions * config.sees_action + 1
+        recurrent.network.head.data[-1, with_reward] += config.extrinsic_start
         self.optimiser = Adam(recurrent.network.parameters(), config.clip)
         self.counts = Counts(spec, lanes, 1.0) if config.novelty else None
         self.final = np.zeros((lanes, spec.inputs), np.float32)  # the last step's own inputs
@@ -131,8 +137,12 @@ class LearnedReward(Reward):
         following[-1] = self.recurrent.look_ahead(self._inputs(view.inputs), view)[:, -1]
         ends = rollout["visit_end" if config.objective == "visit" else "episode_end"]
         reward, discount = rollout["reward"], np.float32(config.discount) * ~ends
-        returns = lambda_returns(reward, discount, following, ends, config.lam)
-        return Scored(np.array(self._features), np.array(self._raw), reward, returns, returns - values)
+        returns = lambda_returns(
+            reward * self.spec.reward_scale, discount, following, ends, config.lam
+        )
+        return Scored(
+            np.array(self._features), np.array(self._raw), reward, returns, returns - values
+        )
 
     def backward(self, tape: Tape, scored: Scored, d_reward: Array) -> None:
         """Send back the meta-gradient `d_reward` [T, B], with the value and prediction losses."""

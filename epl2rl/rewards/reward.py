@@ -56,12 +56,12 @@ class Reward(ABC):
 
     memory: Memory | None = None
 
-    def begin(self) -> None:  # noqa: B027
+    def begin(self) -> None:
         """A rollout starts."""
 
     @abstractmethod
     def score(self, step: Step) -> Array:
         """The intrinsic reward of every lane's step, [B] float32."""
 
-    def learn(self, rollout: Rollout) -> None:  # noqa: B027
+    def learn(self, rollout: Rollout) -> None:
         """The rollout is over."""

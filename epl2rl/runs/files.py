@@ -86,7 +86,11 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
                 object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node,
             )
     except Exception as error:  # a damaged archive can fail in zipfile, in NumPy or in JSON
-        cause = "is not a whole checkpoint" if isinstance(error, zipfile.BadZipFile) else "is unreadable"
+        cause = (
+            "is not a whole checkpoint"
+            if isinstance(error, zipfile.BadZipFile)
+            else "is unreadable"
+        )
         raise RunError(f"{path} {cause}: {error}") from error
     if tree["format"] > FORMAT:
         raise InputError(f"{path} has format {tree['format']}; upgrade epl2rl to open it")

@@ -45,7 +45,10 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.config_file, self.result_file = self.path / "config.toml", self.path / "result.json"
-        self.metrics_file, self.checkpoint = self.path / "metrics.jsonl", self.path / "checkpoint.npz"
+        self.metrics_file, self.checkpoint = (
+            self.path / "metrics.jsonl",
+            self.path / "checkpoint.npz",
+        )
         self._previous = self.path / "checkpoint.previous.npz"
 
     def config(self) -> Config:
@@ -82,7 +85,9 @@ class RunFolder:
 
     def _lines(self) -> list[bytes]:
         """The whole lines: a killed run may have left half of one."""
-        return self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
+        return (
+            self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
+        )
 
     def metrics(self) -> list[dict[str, Any]]:
         try:

@@ -34,16 +34,22 @@ class WandbTracker:
     """One wandb run for one folder, with environment steps on the x-axis."""
 
     def __init__(
-        self, config: WandbConfig, folder: Path, settings: Mapping[str, Any], job: str, tags: Sequence[str]
+        self,
+        config: WandbConfig,
+        folder: Path,
+        settings: Mapping[str, Any],
+        job: str,
+        tags: Sequence[str],
     ) -> None:
         self._config, self._folder, self._sent = config, folder.resolve(), -1
-        self._wandb, self._run = _wandb(), Any
+        self._wandb, self._job = _wandb(), job
+        self._run: Any = None
         id_file = folder / "wandb-id.txt"
         if not id_file.exists():
             write_text(id_file, os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12])
         self._id = id_file.read_text().strip()
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._calls.put(lambda: self._start(dict(settings), job, [*config.tags, *tags]))
+        self._calls.put(lambda: self._start(dict(settings), [*config.tags, *tags]))
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -54,10 +60,12 @@ class WandbTracker:
                 call()
             except Exception as error:
                 if not failed:
-                    log.warning("wandb failed (%s). The run goes on, and its folder is whole.", error)
+                    log.warning(
+                        "wandb failed (%s). The run goes on, and its folder is whole.", error
+                    )
                 failed = True
 
-    def _start(self, settings: dict[str, Any], job: str, tags: list[str]) -> None:
+    def _start(self, settings: dict[str, Any], tags: list[str]) -> None:
         config = self._config
         self._run = run = self._wandb.init(
             mode=config.mode,
@@ -66,7 +74,7 @@ class WandbTracker:
             group=config.group,
             name=config.name or self._folder.name,
             tags=[tag[:64] for tag in dict.fromkeys(tags)],
-            job_type=job,
+            job_type=self._job,
             config=settings,
             dir=self._folder,
             id=self._id,
@@ -97,7 +105,7 @@ class WandbTracker:
                 media[f"tables/{name}"] = self._wandb.Table(columns=list(table), data=rows)
             self._run.log(media)
             self._run.summary.update(dict(summary))
-            kind = "model" if self._run.job_type == "train" else "report"
+            kind = "model" if self._job == "train" else "report"
             artifact = self._wandb.Artifact(f"{kind}-{self._id}", type=kind)
             for path in files:
                 artifact.add_file(str(path))
@@ -111,7 +119,9 @@ class WandbTracker:
         self._thread.join(self._config.timeout)
         if self._thread.is_alive():
             latest = self._folder / "wandb" / "latest-run"
-            log.warning("wandb did not finish in time; upload the rest with `wandb sync %s`", latest)
+            log.warning(
+                "wandb did not finish in time; upload the rest with `wandb sync %s`", latest
+            )
             _stop_helper()
 
 

@@ -49,11 +49,10 @@ class Clock:
         }
 
 
-def resume(system: System, folder: RunFolder) -> Clock:
-    """Bring the system, and the folder's metrics, to the last checkpoint if there is one."""
-    clock, saved = Clock(), folder.last_good_checkpoint()
+def resume(system: System, folder: RunFolder, saved: dict[str, Any] | None) -> Clock:
+    """Bring the system, and the folder's metrics, to a checkpoint or to the start."""
+    clock = Clock()
     if saved:
-        restore(system.weights, saved["weights"])
         restore(system, saved["system"])
         restore(clock, saved["clock"])
     folder.keep_metrics(clock.rows)
@@ -76,7 +75,9 @@ def fit(
                 figures = system.update(rollout, clock.env_steps / (config.steps or float("inf")))
                 clock.env_steps += batch
                 clock.seconds["learn"] += lap()
-            clock.done = stream.finished if config.steps is None else clock.env_steps >= config.steps
+            clock.done = (
+                stream.finished if config.steps is None else clock.env_steps >= config.steps
+            )
             if clock.env_steps and (clock.done or clock.env_steps % log_every == 0):
                 scores = {name: float(mean) for name, mean in stream.tally.means().items()}
                 row = clock.summary() | scores | figures

@@ -31,6 +31,10 @@ class Teaching:
         d_reward = self.learner.signal_gradient(
             rollout["action"], scored.advantage / count, rollout["visit_end"], entropy / count
         )
+        if limit := self.reward.config.outliers:  # a chaotic learner's gradient has heavy tails
+            d_reward[:, ~np.isfinite(d_reward).all(0)] = 0
+            sizes = np.sqrt(np.square(d_reward, dtype=float).sum(0)) + 1e-30
+            d_reward *= np.minimum(1, limit * sizes.mean() / sizes)
         self.reward.backward(self.reward.recurrent.tape, scored, d_reward)
 
     def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
@@ -116,7 +120,7 @@ class Shaping:
     def _slope(self, past: Past, direction: list[Array]) -> Array:
         """The derivative of the past outputs along `direction`, by a finite difference."""
         parameters = self.agent.optimiser.parameters
-        length = sum(float(np.vdot(part, part)) for part in direction) ** 0.5
+        length = sum(float(np.square(part).sum()) for part in direction) ** 0.5
         size = 10 * float(np.finfo(past.outputs.dtype).eps) ** 0.5 / (length + 1e-30)
         current = [p.clone() for p in parameters]
         for p, weight, part in zip(parameters, past.weights, direction):

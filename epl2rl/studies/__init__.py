@@ -1,0 +1,1 @@
+"""Studies: many runs that answer one question, and the report that compares them."""

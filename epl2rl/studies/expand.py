@@ -1,0 +1,194 @@
+"""A study's file, and the runs that it stands for."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from epl2rl.build import check
+from epl2rl.config import Config
+from epl2rl.memory.lesions import Lesion
+from epl2rl.presets import STUDIES, locate
+from epl2rl.schema import InputError, Section, unknown
+from epl2rl.sources import Table, flat, layer, load, nested, read_toml, validate
+
+MAX_RUNS = 100_000
+
+
+class Threshold(Section):
+    metric: str
+    """A column of metrics.jsonl."""
+    value: float
+    """The study reports the steps and seconds that each run takes to rise to this."""
+
+
+class Setting(Section):
+    """The top of a study's file, or one of its `[tasks.NAME]` tables, which is laid over it."""
+
+    base: str | None = None
+    """A preset or config file."""
+    config: Table = Field(default_factory=dict)
+    """Overrides for every arm."""
+    arms: dict[str, Table] = Field(default_factory=dict)
+    """Overrides by arm."""
+    grid: Table = Field(default_factory=dict)
+    """Lists of values by field. Every combination is an arm, within each named arm if any."""
+    lesions: dict[str, list[str]] = Field(default_factory=dict)
+    """Lesions to evaluate, by arm."""
+    metrics: list[str] = Field(default_factory=list)
+    """Keys of result.json to compare. Unset: the return on first and on repeat visits."""
+
+
+class Study(Setting):
+    question: str = ""
+    """The report's heading."""
+    seeds: list[NonNegativeInt] = Field([0, 1, 2, 3, 4], min_length=1)
+    """Every arm runs with each."""
+    baseline: str | None = None
+    """The arm that the others are compared with. Unset: the first."""
+    contrasts: list[tuple[str, str]] = Field(default_factory=list)
+    """More pairs of arms to compare, the first minus the second."""
+    threshold: Threshold | None = None
+    """A level for the learning curves to reach."""
+    traces: list[str] = Field(default_factory=list)
+    """Arms whose first seed is traced, for the report's figures."""
+    tasks: dict[str, Setting] = Field(default_factory=dict)
+    """Several tasks, on each of which the arms are compared."""
+    slurm: Table = Field(default_factory=dict)
+    """Options for submitit's SlurmExecutor, such as partition, time and array_parallelism."""
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    arm: str
+    config: Config
+    folder: Path
+    lesions: tuple[str, ...]
+    traced: bool
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.task, self.arm, f"seed {self.config.seed}")))
+
+
+def slug(name: str) -> str:
+    """A safe file name. Any name that had to change gets a hash, so that no two collide."""
+    safe = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
+    return safe if safe == name else f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def run_folder(out: Path, task: str, arm: str, seed: int) -> Path:
+    return out.joinpath("runs", *map(slug, filter(None, [task])), slug(arm), f"seed-{int(seed)}")
+
+
+def read_study(source: str | Path, seeds: Sequence[Any] | None = None) -> tuple[Study, Path]:
+    path = locate(source, STUDIES, "study")
+    study = validate(Study, read_toml(path) | ({"seeds": list(seeds)} if seeds else {}))
+    if len(set(study.seeds)) < len(study.seeds):
+        raise InputError("seeds: each may appear only once")
+    return study, path
+
+
+def expand(study: Study, path: Path, out: Path, overrides: Mapping[str, Any]) -> list[Job]:
+    """Every run of the study, with every arm validated."""
+    if "seed" in overrides:
+        raise InputError("a study has several seeds; use --seeds")
+    settings = study.tasks or {"": Setting()}
+    grids = {task: _grid(study, setting) for task, setting in settings.items()}
+    count = len(study.seeds) * sum(
+        max(1, len(study.arms | setting.arms)) * prod(map(len, grids[task].values()))
+        for task, setting in settings.items()
+    )
+    if count > MAX_RUNS:
+        raise InputError(f"this study has {count:,} runs, and the limit is {MAX_RUNS:,}")
+    jobs = []
+    for task, setting in settings.items():
+        base = setting.base or study.base
+        common = load(base, path.parent) if base else {}
+        for table in (study.config, setting.config):
+            common = layer(common, nested(table, path.parent))
+        arms = _arms(study, setting, grids[task], path.parent)
+        lesions = study.lesions | setting.lesions
+        named = [
+            study.baseline,
+            *lesions,
+            *study.traces,
+            *(a for pair in study.contrasts for a in pair),
+        ]
+        known = [*arms, *(f"{arm} / {lesion}" for arm in arms for lesion in lesions.get(arm, ()))]
+        for name in named:
+            if name is not None and name not in known:
+                raise unknown("arm", name, known)
+        for arm, own in arms.items():
+            try:
+                tracking = {"wandb": {"group": " ".join(filter(None, (task, arm)))}}
+                config = validate(
+                    Config, layer(layer(layer(common, tracking), own), nested(overrides))
+                )
+                _check(config, lesions.get(arm, []), arms)
+            except InputError as error:
+                raise InputError(
+                    f"{' '.join(filter(None, (task, 'arm', repr(arm))))}: {error}"
+                ) from None
+            for seed in study.seeds:
+                folder, traced = run_folder(out, task, arm, seed), seed == study.seeds[0]
+                seeded = _seeded(config, seed, path.stem, out, task)
+                own_lesions = tuple(lesions.get(arm, ()))
+                jobs.append(
+                    Job(task, arm, seeded, folder, own_lesions, traced and arm in study.traces)
+                )
+    return jobs
+
+
+def _grid(study: Study, setting: Setting) -> Table:
+    grid = flat(study.grid) | flat(setting.grid)
+    for key, values in grid.items():
+        if not isinstance(values, list) or not values or len(set(map(str, values))) < len(values):
+            raise InputError(f"grid: {key} needs a list of different values")
+    return grid
+
+
+def _arms(study: Study, setting: Setting, grid: Table, folder: Path) -> dict[str, Table]:
+    arms = {}
+    for name in study.arms | setting.arms or [""]:
+        own = layer(*(nested(part.arms.get(name, {}), folder) for part in (study, setting)))
+        for values in product(*grid.values()):
+            point = dict(zip(grid, values))
+            words = [name, *(f"{key}={value}" for key, value in point.items())]
+            arms[" ".join(filter(None, words)) or "base"] = layer(own, nested(point, folder))
+            if "seed" in own | point | study.config | setting.config:
+                raise InputError("list seeds in the study's `seeds`, not in an arm, grid or config")
+    return arms
+
+
+def teacher_of(config: Config) -> str | None:
+    """The arm whose reward this one loads, written as reward.load = "@ARM"."""
+    source = getattr(config.reward, "load", None) or ""
+    return source[1:] if source.startswith("@") else None
+
+
+def _check(config: Config, lesions: list[str], arms: Mapping[str, Table]) -> None:
+    teacher = teacher_of(config)
+    if teacher is not None and teacher not in arms:
+        raise unknown("arm in reward.load", teacher, arms)
+    check(config, trained=teacher is not None)
+    for lesion in lesions:
+        Lesion.parse(lesion)
+    if lesions and not config.has_memory:
+        raise InputError("it has no memory to lesion")
+
+
+def _seeded(config: Config, seed: int, study: str, out: Path, task: str) -> Config:
+    names = {"name": f"{config.wandb.group} seed {seed}", "tags": (*config.wandb.tags, study)}
+    changes: Table = {"seed": seed, "wandb": config.wandb.model_copy(update=names)}
+    if (teacher := teacher_of(config)) is not None:
+        source = str(run_folder(out, task, teacher, seed).resolve())
+        changes["reward"] = config.reward.model_copy(update={"load": source})
+    return config.model_copy(update=changes | {"threads": config.threads or 1})

@@ -1,0 +1,122 @@
+"""A study's folder, read back as scores. Only JSON is read, so nothing in it is executed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from epl2rl.runs.files import read_json
+from epl2rl.runs.folder import RunFolder
+from epl2rl.schema import InputError
+from epl2rl.studies.expand import Job, Study, run_folder
+from epl2rl.studies.worker import lesion_file
+
+MANIFEST = "study.json"
+Result = dict[str, Any]
+
+
+def manifest(study: Study, jobs: Sequence[Job]) -> dict[str, Any]:
+    """What a report needs to know of a study, so that it can do without the study's file."""
+    tasks: dict[str, Any] = {}
+    for job in jobs:
+        metrics = study.tasks[job.task].metrics if job.task in study.tasks else []
+        entry = tasks.setdefault(job.task, {"metrics": metrics or study.metrics, "arms": {}})
+        entry["arms"][job.arm] = job.lesions
+    shown = {"question", "seeds", "baseline", "contrasts", "threshold"}
+    return study.model_dump(mode="json", include=shown) | {"tasks": tasks, "failures": {}}
+
+
+@dataclass
+class Arm:
+    name: str
+    intact: str | None = None  # for a lesion, the arm that it is of
+    results: dict[int, Result] = field(default_factory=dict)  # by seed
+    curves: dict[int, pd.DataFrame] = field(default_factory=dict)
+    folders: list[Path] = field(default_factory=list)
+
+    def scores(self, metric: str, per_lane: bool = False) -> pd.Series:
+        """One score per seed, or per seed and lane. "regret@2" is the regret at exposure 2."""
+        name, _, exposure = metric.partition("@")
+        values: dict[Any, float] = {}
+        for seed, result in self.results.items():
+            curve = result.get(f"{name}_by_exposure", [])
+            if per_lane:
+                values |= {(seed, n): x for n, x in enumerate(result["per_lane"].get(metric, []))}
+            elif exposure.isdigit() and int(exposure) < len(curve):
+                values[seed] = curve[int(exposure)]
+            elif isinstance(result.get(metric), int | float):
+                values[seed] = result[metric]
+        return pd.Series(values, dtype=float)
+
+
+@dataclass
+class Comparison:
+    """The arms on one task."""
+
+    task: str
+    arms: dict[str, Arm]
+    metrics: list[str]
+    pairs: list[tuple[str, str]]
+
+    @property
+    def per_lane(self) -> bool:
+        """Lanes are the unit only if in every run they are independent learners."""
+        return all("per_lane" in r for arm in self.arms.values() for r in arm.results.values())
+
+    @property
+    def example(self) -> Result:
+        return next(iter(next(iter(self.arms.values())).results.values()))
+
+
+def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
+    """The manifest, what has finished, and a line for each run that has not."""
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a study's folder: it has no {MANIFEST}")
+    study, comparisons, missing = read_json(folder / MANIFEST), [], []
+    for task, entry in study["tasks"].items():
+        arms: dict[str, Arm] = {}
+        for name, lesions in entry["arms"].items():
+            for seed in study["seeds"]:
+                run = RunFolder(run_folder(folder, task, name, seed))
+                if run.finished:
+                    _add(arms, name, seed, run, lesions, study["threshold"])
+                else:
+                    title = " ".join(filter(None, (task, name, f"seed {seed}")))
+                    missing.append(f"{title}: {study['failures'].get(title, 'unfinished')}")
+        baseline = study["baseline"] or next(iter(entry["arms"]))
+        pairs = [(name, arm.intact or baseline) for name, arm in arms.items()]
+        pairs += [tuple(pair) for pair in study["contrasts"]]
+        pairs = [(a, b) for a, b in dict.fromkeys(pairs) if a != b and a in arms and b in arms]
+        if arms:
+            metrics = entry["metrics"] or ["return_first", "return_repeat"]
+            comparisons.append(Comparison(task, arms, metrics, pairs))
+    return study, comparisons, missing
+
+
+def _add(
+    arms: dict[str, Arm], name: str, seed: int, run: RunFolder, lesions: list[str], threshold: Any
+) -> None:
+    arm, rows = arms.setdefault(name, Arm(name)), pd.DataFrame(run.metrics())
+    arm.results[seed], arm.curves[seed] = run.result(), rows
+    arm.folders.append(run.path)
+    if threshold and threshold["metric"] in rows:
+        arm.results[seed] |= time_to_reach(rows, threshold["metric"], threshold["value"])
+    for lesion in lesions:
+        if (path := lesion_file(run.path, lesion)).exists():
+            title = f"{name} / {lesion}"
+            arms.setdefault(title, Arm(title, intact=name)).results[seed] = read_json(path)
+
+
+def time_to_reach(rows: pd.DataFrame, metric: str, level: float) -> dict[str, float]:
+    """Interpolated between rows. A run that never gets there counts with its whole length."""
+    rows = rows.dropna(subset=metric)
+    above = np.flatnonzero(rows[metric] >= level)
+    around = rows.iloc[max(0, above[0] - 1) : above[0] + 1] if len(above) else rows.tail(1)
+    return {
+        "steps_to_threshold": float(np.interp(level, around[metric], around.env_steps)),
+        "seconds_to_threshold": float(np.interp(level, around[metric], around.train_seconds)),
+        "reached_threshold": float(len(above) > 0),
+    }

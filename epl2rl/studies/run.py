@@ -1,0 +1,183 @@
+"""Running a study: validate everything, launch what is not done, and report."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Literal, TypeAlias
+
+import pandas as pd
+
+from epl2rl import api
+from epl2rl.build import build
+from epl2rl.config import Config
+from epl2rl.runs.files import claimed, to_json, write_text
+from epl2rl.runs.folder import RunFolder
+from epl2rl.runs.wandb_tracker import WandbTracker, check_login
+from epl2rl.schema import InputError
+from epl2rl.studies import local, slurm
+from epl2rl.studies.expand import Job, Study, expand, read_study
+from epl2rl.studies.gather import MANIFEST, manifest
+from epl2rl.studies.report import Report, report
+from epl2rl.studies.worker import is_done
+
+log = logging.getLogger("epl2rl")
+Source: TypeAlias = str | Path
+Overrides: TypeAlias = Mapping[str, Any] | None
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    failures: dict[str, str]  # cause by run
+    report: Report | None  # none if no run has finished
+
+
+def _prepare(
+    source: Source,
+    overrides: Overrides,
+    out: Source | None,
+    workers: int | None,
+    seeds: Sequence[Any] | None,
+) -> tuple[Study, Path, list[Job]]:
+    if workers is not None and workers < 1:
+        raise InputError("--workers must be at least 1")
+    plan, path = read_study(source, seeds)
+    folder = Path(out or Path("runs", path.stem))
+    jobs = expand(plan, path, folder, overrides or {})
+    for job in jobs:
+        RunFolder(job.folder).check(job.config)
+    return plan, folder, jobs
+
+
+def study(
+    source: Source,
+    overrides: Overrides = None,
+    /,
+    *,
+    out: Source | None = None,
+    workers: int | None = None,
+    seeds: Sequence[Any] | None = None,
+    launcher: Literal["local", "slurm"] = "local",
+) -> Outcome:
+    """Run a shipped study or a study file, or whatever part of it `out` still lacks."""
+    plan, folder, jobs = _prepare(source, overrides, out, workers, seeds)
+    for settings in {job.config.wandb.mode: job.config.wandb for job in jobs}.values():
+        check_login(settings)
+    if launcher == "slurm":
+        slurm.check_available()
+    failures: dict[str, str] = {}
+    with claimed(folder, MANIFEST), _sigterm_as_interrupt():
+        write_text(folder / MANIFEST, to_json(manifest(plan, jobs), indent=1))
+        todo = [job for job in jobs if not is_done(job)]
+        log.info("%s: %d runs, %d of them to do", folder, len(jobs), len(todo))
+        loads = [bool(getattr(job.config.reward, "load", None)) for job in todo]
+        waves = [[job for job, late in zip(todo, loads) if late == turn] for turn in (False, True)]
+        count, started = len(jobs) - len(todo), perf_counter()
+        for wave in filter(None, waves):  # those that load a reward wait for the others
+            if launcher == "slurm":
+                endings = slurm.launch(wave, folder / "slurm", plan.slurm, workers)
+            else:
+                endings = local.launch(wave, workers or _workers(jobs))
+            with closing(endings):
+                for job, cause in endings:
+                    count += 1
+                    ending = f"failed: {cause}" if cause else "done"
+                    log.info(
+                        "[%d/%d, %.0f s] %s %s",
+                        count,
+                        len(jobs),
+                        perf_counter() - started,
+                        job.name,
+                        ending,
+                    )
+                    if cause:
+                        failures[job.name] = cause
+        write_text(
+            folder / MANIFEST, to_json(manifest(plan, jobs) | {"failures": failures}, indent=1)
+        )
+        written = report(folder) if any(RunFolder(job.folder).finished for job in jobs) else None
+        if written and jobs[0].config.wandb.mode != "disabled":
+            _publish(plan, jobs[0].config, folder, written)
+    return Outcome(folder, failures, written)
+
+
+def _workers(jobs: list[Job]) -> int:
+    return max(1, api.cores() // (jobs[0].config.threads or 1))
+
+
+def _publish(plan: Study, config: Config, folder: Path, written: Report) -> None:
+    settings = config.wandb.model_copy(update={"group": "summary", "name": folder.resolve().name})
+    tracker = WandbTracker(settings, folder, plan.model_dump(mode="json"), "summary", [])
+    frames = {"summary": written.summary, "differences": written.differences}
+    tables = {name: frame.to_dict("list") for name, frame in frames.items() if len(frame)}
+    tracker.publish({}, tables, written.figures, [written.page])
+    tracker.close()
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """So that the launcher stops its workers, which save."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def dry_run(
+    source: Source,
+    overrides: Overrides = None,
+    /,
+    *,
+    out: Source | None = None,
+    workers: int | None = None,
+    seeds: Sequence[Any] | None = None,
+) -> pd.DataFrame:
+    """The study's runs and rough times, from a moment of each arm's training. Writes nothing."""
+    _, _, jobs = _prepare(source, overrides, out, workers, seeds)
+    timed: dict[tuple[str, str], float] = {}
+    rows, total = [], 0.0
+    for job in jobs:
+        state = "done" if is_done(job) else "started" if job.folder.exists() else "new"
+        key = job.task, job.arm
+        if state != "done" and key not in timed and len(timed) < 30:
+            timed[key] = _seconds(job)
+        seconds = 0.0 if state == "done" else timed.get(key, sum(timed.values()) / len(timed))
+        rows.append((job.name, state, f"{seconds:.0f} s"))
+        total += seconds
+    count = min(workers or _workers(jobs), len(jobs))
+    rows.append((f"{len(jobs)} runs on {count} workers", "", f"{total / count / 60:.1f} min"))
+    return pd.DataFrame(rows, columns=["run", "state", "about"])
+
+
+def _seconds(job: Job) -> float:
+    """Episodes count as lasting to their time limit, or for 100 steps if they have none."""
+    config = job.config
+    with api.threads(config):
+        system = build(config)
+        laps = []
+        for _ in range(8):  # the first ones load kernels
+            started = perf_counter()
+            system.update(system.collect(), 0.0)
+            laps.append(perf_counter() - started)
+        system.stream.task.close()
+    spec, per_step = (
+        system.stream.spec,
+        sum(sorted(laps)[2:6]) / 4 / system.rollout_steps / config.lanes,
+    )
+    epoch = (
+        spec.steps or spec.episodes * (spec.episode_steps or 100)
+    ) * system.stream.recurrence.visits
+    evaluation = epoch * config.eval.lanes * config.eval.epochs / 2
+    trained = (
+        config.lanes * epoch * config.epochs if config.epochs else (config.steps or 0) + evaluation
+    )
+    return 2 + per_step * (trained + evaluation * len(job.lesions))

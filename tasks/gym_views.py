@@ -1,0 +1,147 @@
+"""A stream as a Gymnasium `VectorEnv` or `Env`. One Gymnasium episode is one visit."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from epl2rl.maths.jit import Array
+from epl2rl.tasks.grid import Grid
+from epl2rl.tasks.stream import Stream, View
+
+MakeStream: TypeAlias = Callable[[int, int], Stream]  # from lanes and a seed
+Info: TypeAlias = dict[str, Any]
+METADATA = {"render_modes": ["rgb_array"], "render_fps": 8}
+BOUND = 1e9
+
+
+class Visits(VectorEnv[Array, Array, Array]):
+    """Observations are what a recurrent agent gets, and with `show_cue` the cue too.
+
+    `info` has the cue and exposure. A reset with a seed starts an epoch anew, with new tasks.
+    """
+
+    metadata = METADATA | {"autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def __init__(
+        self,
+        make: MakeStream,
+        num_envs: int,
+        show_cue: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        self._make, self.num_envs, self._show_cue = make, num_envs, show_cue
+        self.stream, self.render_mode = make(num_envs, 0), render_mode
+        if not isinstance(self.stream.task, Grid):  # only grids have a picture
+            self.metadata, self.render_mode = self.metadata | {"render_modes": []}, None
+        self._started, self._every = False, np.ones(num_envs, bool)
+        width = self._observe(self.stream.view.inputs, self.stream.view).shape[1]
+        self.single_observation_space = gym.spaces.Box(-BOUND, BOUND, (width,))
+        self.single_action_space = gym.spaces.Discrete(self.stream.spec.actions)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def _observe(self, inputs: Array, view: View) -> Array:
+        return (
+            np.hstack([inputs, view.cue.reshape(len(inputs), -1)])
+            if self._show_cue
+            else inputs.copy()
+        )
+
+    def _info(self, view: View, exposure: Array, mask: Array) -> Info:
+        cue = view.cue.reshape(self.num_envs, -1).copy()
+        return {"cue": cue, "_cue": mask, "exposure": exposure, "_exposure": mask}
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        """Unseeded and between visits, the epoch goes on, so that tasks recur."""
+        super().reset(seed=seed)
+        if seed is not None or not (self._started and self.stream.view.fresh.all()):
+            self.stream = self._make(self.num_envs, int(self.np_random.integers(2**62)))
+        self._started, view = True, self.stream.view
+        return self._observe(view.inputs, view), self._info(
+            view, self.stream.exposure.copy(), self._every
+        )
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        stream, action = self.stream, np.asarray(actions)
+        whole = action.shape == (self.num_envs,) and action.dtype.kind in "iu"
+        if not whole or not 0 <= action.min() <= action.max() < stream.spec.actions:
+            raise ValueError(f"{actions!r} is not in {self.action_space}")
+        exposure = stream.exposure.copy()
+        step = stream.step(action.astype(np.int64))
+        info, ended = (
+            self._info(stream.view, stream.exposure.copy(), self._every),
+            step.visit_end.copy(),
+        )
+        if step.writing.size and ended.any():
+            info |= {"final_obs": self._observe(step.inputs, step.before), "_final_obs": ended}
+            info |= {"final_info": self._info(step.before, exposure, ended), "_final_info": ended}
+        return (
+            self._observe(stream.view.inputs, stream.view),
+            step.reward,
+            ended,
+            ~self._every,
+            info,
+        )
+
+    def render(self) -> tuple[Any, ...] | None:
+        task = self.stream.task
+        if self.render_mode and isinstance(task, Grid):
+            return tuple(picture(task, lane) for lane in range(self.num_envs))
+        return None
+
+
+class Visit(gym.Env[Array, int]):
+    """One lane of `Visits`."""
+
+    metadata = METADATA
+
+    def __init__(
+        self, make: MakeStream, show_cue: bool = False, render_mode: str | None = None
+    ) -> None:
+        self._lane = Visits(make, 1, show_cue, render_mode)
+        self.metadata = METADATA | {"render_modes": self._lane.metadata["render_modes"]}
+        self.render_mode = self._lane.render_mode
+        self.observation_space = self._lane.single_observation_space
+        self.action_space = self._lane.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        seen, info = self._lane.reset(seed=seed)
+        return seen[0], _first(info)
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
+        seen, reward, ended, _, info = self._lane.step(np.array([action]))
+        seen, info = (info["final_obs"], info["final_info"]) if ended[0] else (seen, info)
+        return seen[0], float(reward[0]), bool(ended[0]), False, _first(info)
+
+    def render(self) -> Any:
+        frames = self._lane.render()
+        return frames and frames[0]
+
+
+def _first(info: Info) -> Info:
+    return {"cue": info["cue"][0], "exposure": int(info["exposure"][0])}
+
+
+def picture(task: Grid, lane: int, scale: int = 24) -> Array:
+    """The whole truth, for people: the agent blue, a key gold, gains green and losses red."""
+    marks, row = task.config.grid.marks, task.row[lane]
+    table = np.s_[lane, row - row % marks.size :]
+    pays, ends = task.pays[table][: marks.size], task.ends[table][: marks.size]
+    colours = np.full((marks.size, 3), 245, np.uint8)
+    colours[ends] = colours[task.cells[lane]] = 170
+    colours[pays > 0], colours[pays < 0] = (60, 170, 80), (210, 70, 60)
+    if row < marks.size and (key := task.key_cells()[lane]) >= 0:
+        colours[key] = 230, 190, 40
+    colours[~task.config.floor], colours[row % marks.size] = 40, (50, 100, 220)
+    image = colours.reshape(*marks.shape, 3).repeat(scale, 0).repeat(scale, 1)
+    for cell, (y, x) in enumerate(scale * np.argwhere(marks != "")):
+        if cell + 1 not in task.moves[lane, cell]:
+            image[y : y + scale, x + scale - 2 : x + scale] = 40
+        if cell + marks.shape[1] not in task.moves[lane, cell]:
+            image[y + scale - 2 : y + scale, x : x + scale] = 40
+    return image

@@ -1,0 +1,17 @@
+import numba
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def contained(tmp_path, monkeypatch):
+    """Each test has one thread and its own folder, and wandb has no login and reports nothing."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / ".wandb" / name))
+    monkeypatch.setattr("epl2rl.api.cores", lambda: 1)
+    numba.set_num_threads(1)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)

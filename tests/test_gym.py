@@ -1,0 +1,233 @@
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import popgym
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
+from helpers import system_of
+from test_learning import trained
+
+import epl2rl
+from epl2rl.cli import main
+from epl2rl.envs import IDS
+from epl2rl.tasks.spaces import Observations
+
+
+@pytest.mark.parametrize("name", IDS)
+def test_gymnasiums_checker_passes_without_a_warning(name):
+    with warnings.catch_warnings(action="error"):
+        check_env(gym.make(name).unwrapped, skip_render_check=True)
+
+
+@pytest.mark.parametrize("name", ["epl2rl/barcode-v0", "epl2rl/teacher-v0"])
+def test_the_env_is_one_lane_of_the_vector_env_and_tasks_recur(name):
+    task, rng = {"tasks": 2, "copies": 3}, np.random.default_rng(0)
+    single, vector = gym.make(name, task=task), gym.make_vec(name, 1, task=task)
+    (seen, info), (row, _) = single.reset(seed=5), vector.reset(seed=5)
+    cues = []
+    for _ in range(6):
+        assert (seen == row[0]).all() and info["exposure"] == cues.count(info["cue"].tolist())
+        cues.append(info["cue"].tolist())
+        over = False
+        while not over:
+            action = rng.integers(4, size=1)
+            seen, reward, over, _, _ = single.step(action[0])
+            row, rewards, ended, _, infos = vector.step(action)
+            assert (reward, over) == (rewards[0], ended[0]) and (
+                seen == (infos["final_obs"] if over else row)[0]
+            ).all()
+        seen, info = single.reset()
+    with pytest.raises(ValueError, match="not in"):
+        single.step(99)
+
+
+def test_a_grid_renders_the_agent_where_it_is():
+    env = gym.make("epl2rl/tabular-v0", render_mode="rgb_array")
+    check_env(env.unwrapped)
+    env.reset(seed=0)
+    before = env.render()
+    env.step(2)
+    assert (
+        before.shape == (72, 72, 3)
+        and (env.render()[36, 12] == before[12, 12]).all()
+        and (before[36, 12] != before[12, 12]).any()
+    )
+
+
+def test_recurrent_ppo_trains_on_a_built_in_task_unmodified():
+    from sb3_contrib import RecurrentPPO
+
+    model = RecurrentPPO(
+        "MlpLstmPolicy",
+        "epl2rl/barcode-v0",
+        n_steps=40,
+        batch_size=40,
+        n_epochs=1,
+        policy_kwargs={"lstm_hidden_size": 8},
+    )
+    assert [episode["l"] for episode in model.learn(80).ep_info_buffer] == [10] * 8
+
+
+class Anything(gym.Env):
+    """Checks its actions, and after `breaks` steps goes wrong in the given way."""
+
+    def __init__(self, seen="box", acts="discrete", breaks=10**9, how=""):
+        self.observation_space, self.action_space, self.breaks, self.how = (
+            SPACES[seen],
+            SPACES[acts],
+            breaks,
+            how,
+        )
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.breaks -= 1
+        how, seen = self.how * (self.breaks < 0), self.observation_space.sample()
+        reward = 1 / (how != "raises") * (np.nan if how == "reward" else 1)
+        return (
+            seen * np.nan if how == "observation" else seen,
+            reward,
+            self.breaks % 5 == 0,
+            False,
+            {},
+        )
+
+
+SPACES = {
+    "box": spaces.Box(np.float32([[-2, 0, -np.inf]]), np.float32([[3, np.inf, np.inf]])),
+    "discrete": spaces.Discrete(3, start=-1),
+    "multi-discrete": spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -1]]),
+    "multi-binary": spaces.MultiBinary([2, 2]),
+    "image": spaces.Box(0, 255, (12, 9, 3), np.uint8),
+    "channels-first": spaces.Box(0, 255, (2, 8, 8), np.uint8),
+    "sequence": spaces.Sequence(spaces.Discrete(2)),
+}
+SPACES["nested"] = spaces.Dict(
+    a=spaces.Tuple([SPACES["discrete"], SPACES["image"]]), b=SPACES["box"], c=spaces.Text(5)
+)
+SMALL = {"lanes": 2, "agent.rollout": 8, "agent.hidden": 4, "agent.ppo_epochs": 1}
+
+
+def learns_something(env, options=None, **task):
+    system = system_of("gym", SMALL, task={"env": env, "options": options or {}, **task})
+    before = system.agent.recurrent.network.head.detach().clone()
+    for _ in range(2):
+        system.update(system.collect(), 0.0)
+    assert (system.agent.recurrent.network.head != before).any()
+    return system
+
+
+@pytest.mark.parametrize(
+    ("seen", "acts"),
+    [
+        ("box", "box"),
+        ("discrete", "multi-discrete"),
+        ("multi-discrete", "multi-binary"),
+        ("multi-binary", "discrete"),
+        ("image", "box"),
+        ("channels-first", "discrete"),
+        ("nested", "discrete"),
+    ],
+)
+def test_every_space_trains(seen, acts):
+    system = learns_something(Anything, {"seen": seen, "acts": acts})
+    assert bool(system.stream.spec.images) == (seen in ("image", "channels-first", "nested"))
+
+
+@pytest.mark.parametrize("name", ["box", "discrete", "multi-discrete", "multi-binary"])
+def test_observations_flatten_as_gymnasiums_do(name):
+    space = spaces.Tuple([SPACES[name], spaces.Dict(x=spaces.Discrete(2))], seed=0)
+    samples = [space.sample() for _ in range(5)]
+    np.testing.assert_allclose(
+        Observations(space)(samples), [spaces.flatten(space, x) for x in samples]
+    )
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *(f"popgym:{spec['id']}" for spec in popgym.envs.ALL.values()),
+        "minigrid:MiniGrid-MemoryS7-v0",
+    ],
+)
+def test_outside_environments_train_as_they_come(env):
+    learns_something(env)
+
+
+class Coin(gym.Env):
+    """A hidden bias, drawn at the reset or given by its options, and a flip each step."""
+
+    observation_space, action_space = (
+        spaces.Dict(hint=spaces.Box(0, 1, (2,)), flip=spaces.Discrete(2)),
+        spaces.Discrete(2),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hint = np.float32([(options or {}).get("bias", self.np_random.uniform(0.3, 0.7)), 1])
+        return {"hint": self.hint, "flip": 0}, {}
+
+    def step(self, action):
+        flip = int(self.np_random.random() < self.hint[0])
+        return {"hint": self.hint, "flip": flip}, flip, False, False, {}
+
+
+@pytest.mark.parametrize(
+    "task",
+    [{}, {"cue": "observation"}, {"cue_key": "hint"}, {"variants": [{"bias": 0.4}, {"bias": 0.6}]}],
+)
+def test_a_task_comes_back_with_its_cue_and_fresh_noise(task):
+    given = {"env": Coin, "tasks": 1, "copies": 2, "episode_steps": 30} | task
+    system = system_of("gym", lanes=8, task=given, agent={"rollout": 30})
+    first, second = system.collect(), system.collect()
+    assert system.agent.recurrent.recalled.any(1).all()
+    assert (first["inputs"][..., 0] == second["inputs"][..., 0]).all() and len(
+        set(first["inputs"][0, :, 0])
+    ) > 1
+    assert (first["reward"] != second["reward"]).any(0).all()
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ("raises", "ZeroDivisionError"),
+        ("reward", "reward that is NaN"),
+        ("observation", "observation that is NaN"),
+    ],
+)
+def test_a_failing_environment_is_named_and_the_checkpoint_kept(how, cause):
+    task = {"env": Anything, "options": {"breaks": 30, "how": how}}
+    with pytest.raises(epl2rl.RunError, match=f"environment test_gym:Anything: .*{cause}"):
+        trained("gym", SMALL | {"task": task, "checkpoint_seconds": 0})
+    assert all(weight.isfinite().all() for weight in epl2rl.load("run").weights.values())
+
+
+@pytest.mark.parametrize("options", [{"seen": "sequence"}, {"acts": "nested"}])
+def test_an_unsupported_space_is_refused_before_any_work(options):
+    with pytest.raises(
+        epl2rl.InputError,
+        match=r"test_gym:Anything: the \w+ space (Sequence|Dict) is not supported",
+    ):
+        trained("gym", {"task.env": Anything, "task.options": options})
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "findings"),
+    [
+        ("test_gym:Coin", ["32 distinct from 32 seeds", "fresh on each visit", "yes, so"]),
+        ("test_collect:Counter", ["1 distinct from 32 seeds", "nothing to remember"]),
+        ("test_gym:Anything", ["no, so runs"]),
+        ("popgym:popgym-MultiarmedBanditEasy-v0", ["32 distinct from 32", "keep the barcode"]),
+    ],
+)
+def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys):
+    assert main(["check", words]) == 0
+    said = capsys.readouterr().out
+    assert all(finding in said for finding in findings), said
