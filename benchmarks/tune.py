@@ -2,7 +2,7 @@
 
     python benchmarks/tune.py random-abc extrinsic count icm visit-objective
 
-Coordinate ascent on the mean return, from three starts. Prints arms for a study file.
+Coordinate ascent on the mean return, from four starts. Prints arms for a study file.
 """
 
 import json
@@ -21,7 +21,7 @@ LEARNER = {
     "agent.entropy": [0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.5, 1],
     "agent.discount": [0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99],
 }
-STARTS = [(10, 0.03, 16, 0, 0.7), (2, 0.1, 4, 0.5, 0.7), (2, 0, 1, 0.01, 0.9)]
+STARTS = [(10, 0.03, 16, 0, 0.7), (2, 0.1, 4, 0.5, 0.7), (2, 0, 1, 0.01, 0.9), (4, 0.1, 50, 0, 0.9)]
 BONUS = {"reward.scale": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
 Q_LEARNER = {
     "agent.step_size": [0.1, 0.3, 0.6, 1],
@@ -92,8 +92,12 @@ if __name__ == "__main__":
         own, options = ARMS[arm]
         middle = {name: values[len(values) // 2] for name, values in options.items()}
         tried = [middle | own] if options is Q_LEARNER else [middle | s | own for s in starts]
-        top, best = max((tune(preset, s, options, lanes) for s in tried), key=lambda found: found[0])
+        top, best = max(
+            (tune(preset, s, options, lanes) for s in tried), key=lambda found: found[0]
+        )
         if arm == "extrinsic":  # later arms start from its best
             starts = [{name: best[name] for name in LEARNER}]
         print(f"[arms.{arm}]  # {top:.2f}")
-        print(*(f"{key} = {json.dumps(value)}" for key, value in best.items()), sep="\n", flush=True)
+        print(
+            *(f"{key} = {json.dumps(value)}" for key, value in best.items()), sep="\n", flush=True
+        )

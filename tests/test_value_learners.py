@@ -77,7 +77,10 @@ def test_the_actor_critic_learners_step_matches_autograd():
         np.array([s.before.inputs for s in rollout.steps] + [rollout.after.inputs])[:, 0, :width]
     )
     linear, hidden = (seen @ weights[:-25].view(width, 10)).split(5, 1)
-    outputs, signal = linear + hidden.relu() @ weights[-25:].view(5, 5), np.ravel(rollout.signals)
+    outputs, signal = (
+        linear + hidden.clamp(0, 1) @ weights[-25:].view(5, 5),
+        np.ravel(rollout.signals),
+    )
     returns = [
         sum(0.9**n * r for n, r in enumerate([*signal[t:], outputs[3, 4].item()])) for t in range(3)
     ]

@@ -129,9 +129,9 @@ def test_a_resumed_online_run_sends_only_the_rows_that_the_server_lacks(monkeypa
     monkeypatch.setattr(wandb, "login", lambda **_: True)
     monkeypatch.setattr(wandb, "init", lambda **given: calls.append(given) or server)
     steps = train(overrides={"wandb.mode": "online"}).metrics.env_steps
-    assert [row["env_steps"] for row in sent if "return" in row] == steps[steps > 1260].tolist() and calls[0][
-        "resume"
-    ] == "allow"
+    assert [row["env_steps"] for row in sent if "return" in row] == steps[
+        steps > 1260
+    ].tolist() and calls[0]["resume"] == "allow"
 
 
 def test_the_example_sweep_gives_valid_commands_and_a_metric_that_is_logged(monkeypatch):

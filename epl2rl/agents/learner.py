@@ -19,7 +19,7 @@ class LearnerConfig(RecallingConfig):
 
     kind: Literal["actor-critic"] = "actor-critic"
     hidden: int = Field(0, ge=0, le=1024)
-    """ReLU units beside the linear path from the observation. 0 is a table over states."""
+    """Hidden units beside the linear path from the observation. 0 is a table over states."""
     step_size: PositiveFloat = 2.0
     """Step size of the actor."""
     critic_step: NonNegativeFloat = 0.0

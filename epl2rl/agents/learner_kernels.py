@@ -1,6 +1,8 @@
 """The inner learner's update and its exact adjoint, one lane at a time.
 
-A lane's network maps one-hot features to logits and a value, linearly and through one ReLU layer.
+A lane's network maps one-hot features to logits and a value, linearly and through one layer of
+units clamped to [0, 1]; unbounded ones let plain gradient steps diverge.
+
 An update over the waiting steps j, with J the network's Jacobian and G the n-step return, is
 
     weights += sum_j J_j^T u_j,   u_j = [step_size * (d_j * dlogpi_j + entropy * dH_j),
@@ -69,7 +71,7 @@ def _forward(weights: Array, shape: Shape, on: Array, activity: Array) -> None:
     """activity = [outputs, hidden units]."""
     _sum_rows(weights, shape, on, activity)
     for m in range(shape[1], shape[1] + shape[2]):
-        activity[m] = max(activity[m], 0)
+        activity[m] = min(max(activity[m], 0), 1)
     _add_hidden(activity, weights[len(weights) - shape[1] * shape[2] :], shape, activity)
 
 
@@ -93,7 +95,7 @@ def _accumulate(
         row[j] = u[j] * linear
     for m in range(shape[2]):
         row[outputs + m] = 0
-        if gate[outputs + m] > 0:
+        if 0 < gate[outputs + m] < 1:
             for j in range(outputs):
                 row[outputs + m] += second[m * outputs + j] * u[j]
                 total[start + m * outputs + j] += activity[outputs + m] * u[j]
@@ -218,7 +220,7 @@ def pull_back(
                 activity, tangent = log[b, first + n, HEADER:], tangents[n]
                 _sum_rows(adjoint, shape, active[b, first + n, 0], tangent)
                 for m in range(outputs, len(tangent)):
-                    tangent[m] *= activity[m] > 0
+                    tangent[m] *= 0 < activity[m] < 1
                 _add_hidden(tangent, second, shape, tangent)
                 _add_hidden(activity, later, shape, tangent)
             d_return = 0.0
