@@ -21,7 +21,7 @@ from epl2rl.runs.folder import RunFolder, new_folder
 from epl2rl.runs.state import capture, restore
 from epl2rl.runs.trackers import Progress, Tracker
 from epl2rl.runs.wandb_tracker import WandbTracker, check_login
-from epl2rl.sources import resolve
+from epl2rl.sources import imports_in, resolve
 from epl2rl.tasks.grid import Grid
 from epl2rl.training.loop import fit, resume
 from epl2rl.training.system import System
@@ -77,8 +77,9 @@ class Run:
 
     @contextmanager
     def _playing(self, lanes: int | None, epochs: int | None) -> Iterator[Config]:
-        plugins.check_trust(self.config.imports(), self._trusted)
-        sizes = {"eval.lanes": lanes, "eval.epochs": epochs}
+        plugins.check_trust(imports_in(self.config.model_dump()), self._trusted)
+        prefix = "" if self.config.epochs else "eval."
+        sizes = {f"{prefix}lanes": lanes, f"{prefix}epochs": epochs}
         config = on_cpu(resolve(self.config, {k: v for k, v in sizes.items() if v is not None}))
         check(config, trained=True)
         with threads(config):
@@ -104,12 +105,7 @@ def train(
 
     Overrides are dotted or nested: `train("barcode", {"agent.core": "lstm"}, seed=1)`.
     """
-    config = resolve(source, {**(overrides or {}), **fields})
-    if not isinstance(source, Config) and RunFolder(Path(source).parent).config_file == Path(
-        source
-    ):
-        inherited = set(resolve(source).imports()) & set(config.imports())
-        plugins.check_trust(inherited, trust_code)
+    config = resolve(source, {**(overrides or {}), **fields}, trust_code)
     check(config, trained=out is not None and RunFolder(out).checkpoint.exists())
     check_login(config.wandb)
     folder = RunFolder(

@@ -123,7 +123,10 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _some_length(cls, given: Any) -> Any:
+    def _defaults_that_depend(cls, given: Any) -> Any:
+        task, memory = given.get("task"), given.get("memory", {})
+        if isinstance(task, dict) and isinstance(memory, dict) and task.get("kind") == "gym":
+            given = given | {"memory": {"metric": "l2"} | memory}  # cues may differ only in length
         unset = given.get("steps") is None and given.get("epochs") is None
         return given | {"steps": 6_400_000} if unset else given
 
@@ -161,9 +164,3 @@ class Config(Section):
         if isinstance(self.agent, ActorCriticConfig):
             return CORES.get(self.agent.core, "gate") in ("gate", "input")
         return getattr(self.agent, "recall", False) or getattr(self.reward, "memory", False)
-
-    def imports(self) -> list[str]:
-        """The module:name references that building this run would import."""
-        core, env = getattr(self.agent, "core", ""), getattr(self.task, "env", "")
-        names = [self.task.kind, env, core, self.memory.eviction, self.reward.kind]
-        return [name for name in names if ":" in name]

@@ -13,9 +13,12 @@ _given: dict[str, Any] = {}  # passed from Python, so usable even if they cannot
 
 
 def name_of(factory: Any) -> str:
-    named = factory if hasattr(factory, "__qualname__") else type(factory)
-    name = f"{named.__module__}:{named.__qualname__}"
-    _given[name] = factory
+    """A name for this object alone: another closure or lambda from the same line gets another."""
+    if not hasattr(factory, "__qualname__"):
+        raise InputError("pass a class or function, not a partial; its arguments go in `options`")
+    name = f"{factory.__module__}:{factory.__qualname__}"
+    while _given.setdefault(name, factory) != factory:
+        name += "'"
     return name
 
 

@@ -1,5 +1,6 @@
 """Where a config comes from: defaults, then a preset or file, then overrides."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,8 @@ from epl2rl.schema import InputError, Section
 Table: TypeAlias = dict[str, Any]
 S = TypeVar("S", bound=Section)
 MAX_BYTES = 1_000_000
+IMPORTING = ("task.kind", "task.env", "agent.core", "memory.eviction", "reward.kind")
+RUN_FILES = (".lock", "metrics.jsonl", "checkpoint.npz", "result.json")
 PATHS = (("task", "data"), ("reward", "load"))
 # These may differ when a run is continued, since they do not define it.
 INCIDENTAL = ("threads", "device", "checkpoint_seconds", "wandb.")
@@ -54,13 +57,16 @@ def nested(overrides: Mapping[str, Any], folder: Path = Path()) -> Table:
     return table
 
 
-def layer(under: Table, over: Table) -> Table:
-    """Apply overrides. A section whose kind changes starts anew, as its fields are others."""
+def layer(under: Table, over: Table, whole: bool = True) -> Table:
+    """Apply overrides. A section whose kind changes starts anew, as its fields are others.
+
+    Unless `under` is a `whole` config, a section of it with no kind suits any.
+    """
     under = dict(under)
     for name, classes in KINDS.items():
         old, new = under.get(name), over.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
-            kind = old.get("kind", next(iter(classes)))
+            kind = old.get("kind", next(iter(classes)) if whole else new.get("kind"))
             if new.get("kind", kind) != kind:
                 del under[name]
     if "steps" in over or "epochs" in over:
@@ -76,14 +82,25 @@ def _merge(under: Table, over: Table) -> Table:
     return merged
 
 
-def load(source: str | Path, folder: Path = Path(), within: tuple[Path, ...] = ()) -> Table:
-    """A preset or file, laid over the one that its `base` names."""
+def load(
+    source: str | Path, trusted: bool, folder: Path = Path(), within: tuple[Path, ...] = ()
+) -> Table:
+    """A preset or file, laid over the one that its `base` names.
+
+    If either is a run folder's config, it may name modules only if it is `trusted`.
+    """
     path = locate(source, PRESETS, "preset", folder)
     if path in within:
         raise InputError(f"{path} is its own base")
     table = nested(read_toml(path), path.parent)
+    if path.name == "config.toml" and any(path.with_name(name).exists() for name in RUN_FILES):
+        plugins.check_trust(imports_in(table), trusted)
     base = table.pop("base", None)
-    return table if base is None else layer(load(str(base), path.parent, (*within, path)), table)
+    return (
+        table
+        if base is None
+        else layer(load(str(base), trusted, path.parent, (*within, path)), table)
+    )
 
 
 def validate(section: type[S], table: Table) -> S:
@@ -98,13 +115,31 @@ def validate(section: type[S], table: Table) -> S:
         raise InputError(f"{where}: {text}" if where else text) from None
 
 
-def resolve(source: str | Path | Config, overrides: Mapping[str, Any] | None = None) -> Config:
-    table = source.model_dump(exclude_none=True) if isinstance(source, Config) else load(source)
+def resolve(
+    source: str | Path | Config, overrides: Mapping[str, Any] | None = None, trusted: bool = False
+) -> Config:
+    if isinstance(source, Config):
+        table = source.model_dump(exclude_none=True)
+    else:
+        table = load(source, trusted)
     return validate(Config, layer(table, nested(overrides or {})))
 
 
-def to_toml(config: Config) -> str:
-    return tomli_w.dumps(config.model_dump(exclude_none=True), multiline_strings=True)
+def to_toml(config: Config, folder: Path | None = None) -> str:
+    """A reward from the same study as `folder` is named relative to it, so both can move."""
+    table = config.model_dump(exclude_none=True)
+    if folder and (source := table["reward"].get("load")) and Path(source).name == folder.name:
+        table["reward"]["load"] = os.path.relpath(source, folder.resolve())
+    try:
+        return tomli_w.dumps(table, multiline_strings=True)
+    except TypeError as error:
+        raise InputError(f"options and variants must be values that TOML has: {error}") from error
+
+
+def imports_in(table: Table) -> list[str]:
+    """The module:name references that building a config would import."""
+    fields = flat(table)
+    return [fields[name] for name in IMPORTING if ":" in str(fields.get(name))]
 
 
 def flat(table: Table, prefix: str = "") -> Table:

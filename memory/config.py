@@ -15,7 +15,7 @@ class MemoryConfig(Section):
     k: int = Field(1, ge=1, le=1024)
     """Neighbours blended in a read."""
     metric: Literal["cosine", "l2"] = "cosine"
-    """Distance between keys: 1 - cosine, or squared Euclidean."""
+    """Distance between keys: 1 - cosine, or squared Euclidean (the default for gym tasks)."""
     kernel: Literal["inverse", "softmax"] = "inverse"
     """Weight of a neighbour: 1 / (distance + 0.001), or exp(-distance / temperature)."""
     temperature: PositiveFloat = 0.1

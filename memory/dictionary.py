@@ -12,7 +12,7 @@ from epl2rl.memory import kernels
 from epl2rl.memory.config import MemoryConfig
 from epl2rl.memory.eviction import RULES, Eviction
 from epl2rl.memory.index import ApproximateIndex, ExactIndex
-from epl2rl.schema import InputError, unknown
+from epl2rl.schema import InputError, RunError, unknown
 
 
 class Neighbours(NamedTuple):
@@ -161,6 +161,8 @@ class DND(nn.Module):
             full = slots < 0
             self.eviction.wrote(lanes[~full], slots[~full])
             slots[full] = self.eviction.victims(lanes[full])
+            if not 0 <= slots.min() <= slots.max() < self.capacity:
+                raise RunError(f"an eviction rule must give slots below {self.capacity}")
             self.eviction.wrote(lanes[full], slots[full])
         else:
             self.eviction.wrote(lanes, slots)

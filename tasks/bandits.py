@@ -23,7 +23,7 @@ GOOD, BAD = 0.9, 0.1
 
 
 class BanditConfig(TaskConfig):
-    arms: int = Field(10, ge=2)
+    arms: int = Field(10, ge=2, le=10_000)
     """Arms, of which one is good."""
     pulls: PositiveInt = 10
     """Pulls in a visit."""
@@ -41,9 +41,9 @@ class ClassesConfig(BanditConfig, RecurringConfig):
     kind: Literal["classes"] = "classes"
     cue_noise: NonNegativeFloat = 0.3
     """Deviation of a generated example around its class."""
-    signal: PositiveInt = 16
+    signal: int = Field(16, ge=1, le=10_000)
     """Dimensions that tell generated classes apart."""
-    nuisance: NonNegativeInt = 16
+    nuisance: int = Field(16, ge=0, le=10_000)
     """Dimensions of generated examples that hold only noise."""
     nuisance_scale: PositiveFloat = 1.5
     """Deviation of that noise."""
@@ -107,7 +107,7 @@ class Bandit(Task):
         _set_odds(self.odds, self.best, lanes, truth)
 
     def reset(self, lanes: Array) -> Array:
-        return self._nothing
+        return self._nothing[: len(lanes)]
 
     def step(self, action: Array) -> Outcome:
         reward, regret = _pull(self.odds, self.best, action, self.rng.random(len(action)))

@@ -95,21 +95,23 @@ class Grid(Task):
                 self.moves[lanes] = self._moves[:, order[:, 0]].swapaxes(0, 1)
 
     def _build(self, lane: int, rng: Generator, detours: list[tuple[int, int]]) -> None:
-        """Draw a lane's maze, until its key has a place that is off the shortest way."""
-        goals = self.cells[lane, self.roles == GOAL]
-        for _ in range(100):
+        """Draw a lane's maze until its goals are in reach, and any key has a place off the way."""
+        goals, moves = self.cells[lane, self.roles == GOAL], self.moves[lane]
+        for _ in range(1000):
             if self.config.walls == "random":
-                self.moves[lane] = self.config.grid.maze(rng).moves(self._moves.shape[1])
+                moves[:] = self.config.grid.maze(rng).moves(self._moves.shape[1])
+            there = distances(moves, self._starts, goals)
+            if (there[goals] > self._rules[0]).any():
+                continue
             if not detours:
                 return
-            (key, most), moves = detours[0], self.moves[lane]
-            via = distances(moves, self._starts, goals) + distances(moves, goals, goals)
+            (key, most), via = detours[0], there + distances(moves, goals, goals)
             extra = via - via.min()
             options = np.flatnonzero(self._places[key] & (extra > 0) & (extra <= most))
             if len(options):
                 self.cells[lane, key] = rng.choice(options)
                 return
-        raise InputError("no cell of the layout makes a detour of the length that the key asks for")
+        raise InputError("no maze has its goal within the time limit, and its key on such a detour")
 
     def reset(self, lanes: Array) -> Array:
         luck = self.rng.random((len(lanes), len(self.roles) + 1))

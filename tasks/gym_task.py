@@ -67,6 +67,7 @@ class GymTask(Task):
             episodes=config.episodes,
             reward_bounds=(-1 / config.reward_scale, 1 / config.reward_scale),
             reward_scale=config.reward_scale,
+            cue=self.cues.width if self.cues else 0,
             images=tuple(self._encode.images),
         )
         self.task, self.noise = np.zeros((2, lanes), np.int64)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import SeedSequence, default_rng
 
 from epl2rl.maths.jit import Array, kernel
+from epl2rl.schema import RunError
 from epl2rl.tasks.cues import Cues, per_visit
 from epl2rl.tasks.recurrence import Recurrence, history
 from epl2rl.tasks.tally import Tally
@@ -73,6 +74,7 @@ class Stream:
         self.epochs, self._unbroken = epochs, unbroken or spec.trials
         self._entropy, self._plans = seeds.generate_state(4).tolist(), dict[int, Plan]()
         self._all, self._never = np.arange(lanes), np.zeros(lanes, bool)
+        self._width = (spec.observation,)
         self._edges = spec.observation + np.cumsum([0, *spec.choices])[:-1]
         shown = spec.reward_scale * spec.shows_reward
         self._limits = np.array([spec.steps, spec.episodes, spec.episode_steps, shown], float)
@@ -111,9 +113,20 @@ class Stream:
         before, never = self.view, self._never
         observation, reward, terminated, truncated, measures = self.task.step(action)
         terminated = never if terminated is None else terminated
+        truncated = never if truncated is None else truncated
+        if (
+            not observation.shape[:1]
+            == reward.shape
+            == terminated.shape
+            == truncated.shape
+            == never.shape
+        ):
+            raise self._misshapen("step")
+        if observation.shape[1:] != self._width:
+            raise self._misshapen("step")
         inputs, episode_end, over, ended = _advance(
             *(observation, action.reshape(self.lanes, -1), reward, terminated),
-            *(never if truncated is None else truncated, self._edges, self._limits),
+            *(truncated, self._edges, self._limits),
             *(self.spec.inputs, self.clock, self.totals["return"]),
         )
         for name, value in measures.items():
@@ -128,7 +141,7 @@ class Stream:
             if writing.size:
                 last = self._end_visits(writing)
                 visit_end, clearing = last if self._unbroken else over, last.nonzero()[0]
-                cut_short = never if truncated is None else visit_end & truncated & ~terminated
+                cut_short = never if truncated is never else visit_end & truncated & ~terminated
             self.view = self._begin(inputs.copy(), before.cue, resetting, writing, visit_end)
         else:
             self.view = View(inputs, state, before.cue, never, NOBODY)
@@ -136,6 +149,11 @@ class Stream:
             *(before, action, reward, inputs, state, terminated, episode_end),
             *(visit_end, cut_short, writing, clearing),
         )
+
+    def _misshapen(self, method: str) -> RunError:
+        """The kernels below do not check their indices."""
+        wanted = f"a row for each lane, with observations of width {self.spec.observation}"
+        return RunError(f"{type(self.task).__name__}.{method} must give {wanted}")
 
     def _state(self) -> Array | None:
         return None if self.task.state is None else self.task.state.copy()
@@ -175,9 +193,12 @@ class Stream:
             self.task.begin(reading, truth, ids)
             self.exposure[reading], cue = exposure, cue.copy()
             cue[reading] = cues
-        _restart(inputs, self.task.reset(resetting), resetting, reading, fresh, self.clock)
-        if reading.size and (own := self.task.cue(reading)) is not None:
-            cue[reading, 0] = own
+        observation = self.task.reset(resetting)
+        if observation.shape != (len(resetting), *self._width):
+            raise self._misshapen("reset")
+        _restart(inputs, observation, resetting, reading, fresh, self.clock)
+        if reading.size and self.spec.cue:
+            cue[reading, 0] = self.task.cue(reading)
         return View(inputs, self._state(), cue, fresh, reading)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from epl2rl.maths.jit import Array
+from epl2rl.schema import InputError
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Spec:
     # If true an epoch is one long visit, and what is cued, stored and scored is each trial in it.
     trials: bool = False
     images: tuple[tuple[int, tuple[int, ...]], ...] = ()  # offset and (height, width, channels)
+    cue: int = 0  # width of `Task.cue`, for a task that brings its own cues
+
+    def __post_init__(self) -> None:
+        if bool(self.steps) == bool(self.episodes) or bool(self.choices) == bool(self.controls):
+            raise InputError("a Spec needs one of steps and episodes, and of choices and controls")
 
     @property
     def actions(self) -> int:
@@ -69,7 +75,7 @@ class Task(ABC):
         """Every lane acts."""
 
     def cue(self, lanes: Array) -> Array | None:
-        """Cues [N, D] of visits just begun, if they come from the task itself."""
+        """Cues [N, D] of visits just begun, where `spec.cue` is set."""
         return None
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ class ChoiceConfig(TaskConfig):
     kind: Literal["contextual-choice"] = "contextual-choice"
     tasks: PositiveInt = 50
     """Tasks in an epoch; each comes twice."""
-    width: PositiveInt = 32
+    width: int = Field(32, ge=1, le=10_000)
     """Width of the evidence and of the cue."""
     visit_steps: PositiveInt = 10
     """Steps in a visit."""

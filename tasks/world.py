@@ -98,6 +98,8 @@ class GridConfig(BarcodedConfig):
         keyed = "box" in roles or any(t.pays_with_key is not None for t in self.objects.values())
         if roles.count("key") > 1 or (keyed and "key" not in roles) or set(roles) == {"key"}:
             raise InputError("a world needs a goal or a box, at most one key, and a key for boxes")
+        if any(t.role == "key" and (any(t.bounds) or t.decoys) for t in self.objects.values()):
+            raise InputError("a key neither pays nor has decoys; give the goal pays_with_key")
         unmarked = sum(not len(self.grid.cells(letter)) for letter in self.objects)
         spare = len(self.grid.cells(".")) - (self.start == "anywhere" and unmarked > 0)
         if unmarked > spare:
@@ -106,7 +108,10 @@ class GridConfig(BarcodedConfig):
         return self
 
     def _check_reach(self) -> None:
-        moves, limit = self.grid.moves(8 if self.diagonals else 4), self.episode_steps or np.inf
+        moves, limit = (
+            self.grid.moves(8 if self.diagonals else 4),
+            self.episode_steps or self.visit_steps,
+        )
         certain = [
             self.places(letter)
             for letter, thing in self.objects.items()
@@ -116,12 +121,16 @@ class GridConfig(BarcodedConfig):
         starts = np.setdiff1d(self.starts, stops)
         if not len(starts):
             raise InputError("the layout has no cell left to start from")
-        for start in starts if self.start == "marked" else starts[:1]:
+        searched: Array = np.zeros(0, int)
+        for start in starts:
+            if self.start == "anywhere" and start in searched:  # one start in each region will do
+                continue
             steps = distances(moves, np.array([start]), stops)
+            searched = np.flatnonzero(np.isfinite(steps))
             for letter in self.objects:
                 cell = max(self.places(letter), key=lambda cell: steps[cell])
-                if np.isinf(steps[cell]) or steps[cell] > limit:
+                if np.isinf(steps[cell]) or (steps[cell] > limit and self.start == "marked"):
                     row, column = divmod(int(cell), self.grid.marks.shape[1])
                     why = "" if np.isinf(steps[cell]) else f" within {limit} steps"
                     where = f"row {row + 1}, column {column + 1}"
-                    raise InputError(f"{letter} at {where} is unreachable from the start{why}")
+                    raise InputError(f"{letter} at {where} is unreachable from a start{why}")

@@ -96,6 +96,7 @@ def test_random_mazes_are_connected_and_the_subgoal_is_a_detour():
     [
         ("..G", "no start"),
         ("S#G", "G at row 1, column 3 is unreachable"),
+        ("S.G#S", "unreachable"),
         ("S" + 120 * "." + "G", "within 100 steps"),
         ("S.\n..G", "row 2 has 3 cells"),
         ("S.X.G", "'X' is in the layout"),
@@ -132,3 +133,12 @@ def test_any_layout_is_refused_or_playable(layout, walls, start):
     assert floor[stream.task.state].all() and floor[stream.task.cells].all()
     assert all(len({*cells, at}) == 3 for cells, at in zip(stream.task.cells, stream.task.state))
     assert min(play(stream, oracle)["return_by_exposure"]) >= 100
+
+
+def test_goals_must_be_in_reach_of_every_region_within_the_visit_and_in_every_maze():
+    for task in ({"layout": "..G#..."}, {"layout": "S....G", "start": "marked", "visit_steps": 3}):
+        with pytest.raises(InputError, match="unreachable"):
+            resolve("water-maze", {"task": task})
+    layout = "S....\n" + 3 * ".....\n" + "....G"
+    task = stream_of("tabular", 40, layout=layout, walls="random", episode_steps=10).task
+    assert all(distances(moves, np.array([0]), np.array([24]))[24] <= 10 for moves in task.moves)

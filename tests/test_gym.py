@@ -13,6 +13,8 @@ from test_learning import trained
 import epl2rl
 from epl2rl.cli import main
 from epl2rl.envs import IDS
+from epl2rl.sources import resolve
+from epl2rl.tasks import Outcome
 from epl2rl.tasks.spaces import Observations
 
 
@@ -231,3 +233,21 @@ def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys):
     assert main(["check", words]) == 0
     said = capsys.readouterr().out
     assert all(finding in said for finding in findings), said
+
+
+def test_two_closures_are_two_configs_and_cues_that_differ_in_length_are_two_tasks():
+    one, other = (resolve("gym", {"task.env": lambda n=n: n}) for n in range(2))
+    assert one.task.env != other.task.env
+    memory = learns_something(Coin, cue="observation").agent.memory
+    cue = np.ones((2, memory.key_width), "f4")
+    memory.write(cue, np.ones((2, 4)))
+    assert (memory.search(2 * cue, np.arange(2)).slots == -1).all()
+
+
+@pytest.mark.parametrize("method", ["reset", "step"])
+def test_a_task_that_gives_the_wrong_shape_is_named(method):
+    stream = system_of("barcode", lanes=2, task={"pulls": 1}).stream
+    wide, reward = np.zeros((2, 99), "f4"), np.zeros(2, "f4")
+    setattr(stream.task, method, lambda _: wide if method == "reset" else Outcome(wide, reward))
+    with pytest.raises(epl2rl.RunError, match=f"Bandit.{method} must give"):
+        stream.step(np.zeros(2, int))

@@ -172,12 +172,13 @@ def test_someone_elses_run_imports_nothing_without_trust():
     )
     config = Path("run/config.toml")
     config.write_text(config.read_text().replace('"lru"', '"theirs:Lru"'))
+    Path("mine.toml").write_text('base = "run/config.toml"')
     run = epl2rl.load("run")
     for use in (
         run.evaluate,
         run.record,
         lambda: epl2rl.train(config),
-        lambda: epl2rl.train("./run/config.toml"),
+        lambda: epl2rl.train("mine.toml"),
     ):
         with pytest.raises(InputError, match="--trust-code"):
             use()
@@ -213,3 +214,8 @@ def test_stored_runs_of_every_format_open_and_continue(stored):
         expected["finished"], rel=0.05, abs=0.05
     )
     assert finished.metrics.env_steps.is_unique and len(finished.metrics) == expected["rows"]
+
+
+def test_lesions_of_independent_learners_are_paired_with_their_own_result():
+    run = train("tabular")
+    assert run.evaluate("wipe:1")["per_lane"]["return"].tolist() == run.result["per_lane"]["return"]

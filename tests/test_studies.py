@@ -189,6 +189,10 @@ def test_a_frozen_reward_comes_from_the_same_seed_and_lanes_are_units_only_when_
     """
     summary = epl2rl.study(write(text), out="out").report.summary.query("metric == 'return_first'")
     assert summary.n.tolist() == [1, 1, 6, 6] and summary["mean"].iloc[0] == summary["mean"].iloc[1]
+    shutil.move("out", "moved")
+    assert not epl2rl.study("study.toml", out="moved").failures
+    with pytest.raises(epl2rl.InputError, match=r"--reward\.hidden=32"):
+        epl2rl.study(write(text.replace("steps = 0", "reward.hidden = 2")), out="other")
 
 
 @pytest.mark.parametrize(
@@ -229,3 +233,13 @@ def test_time_to_a_threshold_is_interpolated_or_censored():
     rows = pd.DataFrame({"env_steps": [100, 200, 300], "train_seconds": [1, 2, 4], "x": [0, 4, 8]})
     assert list(time_to_reach(rows, "x", 5).values()) == [225, 2.5, 1]
     assert list(time_to_reach(rows, "x", 9).values()) == [300, 4, 0]
+    assert list(time_to_reach(rows.assign(x=-rows.x), "x", -5, True).values()) == [225, 2.5, 1]
+
+
+def test_a_grid_over_kinds_keeps_each_arms_own_settings():
+    text = 'base = "tabular"\ngrid.reward.kind = ["count", "rnd"]\narms.big.reward.scale = 5'
+    jobs = expand(*read_study(write(text), [0]), Path("out"), {})
+    assert [(job.config.reward.kind, job.config.reward.scale) for job in jobs] == [
+        ("count", 5),
+        ("rnd", 5),
+    ]

@@ -61,6 +61,8 @@ class ActorCriticConfig(AgentConfig):
     """Weight of the entropy bonus, decayed to zero over the run."""
     prediction_weight: NonNegativeFloat = 0.0
     """Weight of a loss for predicting the reward from h, the action and the next observation."""
+    predict_blind: bool = False
+    """Predict without the next observation, for tasks where that gives the reward away."""
     clip: PositiveFloat = 1.0
     """Largest gradient norm."""
     generations: PositiveInt = 1
@@ -173,6 +175,7 @@ class ActorCritic(Agent):
         if batch.inputs is not None:
             features = batch.inputs[..., :-2].copy()
             features[..., -1] = 1  # in place of the reward
+            features[..., : self.spec.observation * config.predict_blind] = 0
             own = np.s_[..., self.values.stop :]
             slope = prediction_gradient(
                 outputs[own], features, batch.reward, self.spec.reward_bounds

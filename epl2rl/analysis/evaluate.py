@@ -26,7 +26,8 @@ from epl2rl.training.system import System
 
 @contextmanager
 def held_out(config: Config, weights: Weights) -> Iterator[System]:
-    system = build(config, True, weights)
+    """A run set by `epochs` trains nothing that lasts, so its own tasks are the held-out ones."""
+    system = build(config, not config.epochs, weights)
     with closing(system.stream.task):
         yield system
 
@@ -98,6 +99,8 @@ def evaluate(config: Config, weights: Weights, lesion: str | None = None) -> dic
         system.watchers += analyses
         system.play_out()
     result = scores(system.stream.tally)
+    if config.epochs:
+        result["per_lane"] = system.stream.tally.means(per_lane=True)
     for analysis in analyses:
         result |= analysis.result()
     return result

@@ -33,7 +33,7 @@ def draw(
         _stay(result["stay"], folder / "stay.png")
     if isinstance(config.task, GridConfig) and "maps" in result:
         _maps(config.task.grid, result["maps"], "occupancy", folder / "occupancy.png")
-        if config.reward.kind != "extrinsic":
+        if np.any(result["maps"]["bonus"]):
             _maps(config.task.grid, result["maps"], "bonus", folder / "reward-map.png")
     return sorted(folder.glob("*.png"))
 

@@ -96,6 +96,7 @@ def record(config: Config, weights: Weights, lesion: str | None = None) -> Trace
         system.watchers.append(recorder)
         system.play_out()
     arrays = {name: np.array(recorder.columns.pop(name)) for name in list(recorder.columns)}
+    epochs = config.epochs or config.eval.epochs
     t, lane = np.indices(arrays["reward"].shape)
     columns: dict[str, Any] = {"t": t, "lane": lane}
     for name, values in arrays.items():
@@ -106,9 +107,9 @@ def record(config: Config, weights: Weights, lesion: str | None = None) -> Trace
         elif name not in ("observation", "hidden", "cell"):  # one column for each part
             parts = enumerate(np.moveaxis(values, -1, 0))
             columns |= {f"{name}_{n + 1}" if n else name: part for n, part in parts}
-    scored = arrays["epoch"] < config.eval.epochs
+    scored = arrays["epoch"] < epochs
     steps = pd.DataFrame({name: values[scored] for name, values in columns.items()})
     *labels, cells = [np.concatenate(part) for part in zip(*recorder.stored)] or [np.zeros(0)] * 5
     stored = pd.DataFrame(dict(zip(("lane", "epoch", "exposure", "task"), labels)))
-    scored = labels[1] < config.eval.epochs
+    scored = labels[1] < epochs
     return Trace(steps, arrays, stored[scored].reset_index(drop=True), cells[scored])

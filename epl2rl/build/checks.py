@@ -11,8 +11,10 @@ from epl2rl.build.stream import build_cues, build_task, real_classes
 from epl2rl.config import Config
 from epl2rl.memory.eviction import RULES
 from epl2rl.rewards.learned import LearnedConfig
+from epl2rl.rewards.reward import RewardConfig
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, unknown
+from epl2rl.sources import imports_in, to_toml
 from epl2rl.tasks import Spec, Task
 from epl2rl.tasks.bandits import ClassesConfig
 
@@ -22,7 +24,8 @@ REWARD_SHAPE = ("scale", "hidden", "memory", "history", "sees_action", "novelty"
 
 def check(config: Config, trained: bool = False) -> None:
     """With `trained` there is a checkpoint, which holds any reward that was loaded."""
-    for name in config.imports():
+    to_toml(config)
+    for name in imports_in(config.model_dump()):
         plugins.find(name, or_else=True if name == getattr(config.task, "env", None) else None)
     if ":" not in config.memory.eviction and config.memory.eviction not in RULES:
         raise unknown("memory.eviction", config.memory.eviction, RULES)
@@ -110,15 +113,16 @@ def _check_loaded(reward: LearnedConfig, spec: Spec) -> None:
     trained = source.config().reward
     if not isinstance(trained, LearnedConfig) or not source.finished:
         raise InputError(f"reward.load: {source.path} is not a finished run with a learned reward")
-    wanted = [
-        f"--reward.{name}={getattr(trained, name)}"
-        for name in REWARD_SHAPE
-        if getattr(trained, name) != getattr(reward, name)
-    ]
-    if wanted:
-        raise InputError(f"reward.load: that reward needs {' '.join(wanted)}")
+    check_same_reward(reward, trained)
     if source.weights()["reward.head"].shape[1] != reward.outputs(spec):
         raise InputError("reward.load: that reward was trained on other observations or actions")
+
+
+def check_same_reward(reward: RewardConfig, trained: RewardConfig) -> None:
+    differing = [name for name in REWARD_SHAPE if getattr(trained, name) != getattr(reward, name)]
+    if differing:
+        flags = " ".join(f"--reward.{name}={getattr(trained, name)}" for name in differing)
+        raise InputError(f"reward.load: that reward needs {flags}")
 
 
 def _bytes(config: Config, task: Task) -> float:

@@ -103,8 +103,8 @@ def class_embeddings(config: Config) -> Weights:
 def build_cues(config: Config, task: Task, held_out: bool, weights: Weights) -> Cues:
     if "classes.seen" in weights:
         return Examples(weights["classes.held_out" if held_out else "classes.seen"])
-    if isinstance(task, GymTask) and task.cues:
-        return FromTask(task.cues.width, exact=not config.task.cue_noise)
+    if task.spec.cue:
+        return FromTask(task.spec.cue, exact=not config.task.cue_noise)
     return config.task.cues()
 
 

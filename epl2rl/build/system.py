@@ -55,6 +55,7 @@ def build(config: Config, held_out: bool = False, trained: Weights | None = None
     update: Update = Plain(agent, reward)
     if held_out and not config.agent.restarts:
         update = Plain(None, None)
+        reward = reward if isinstance(reward, LearnedReward | Counts) else None  # else untrained
     elif config.trains_reward and not held_out:
         assert isinstance(reward, LearnedReward)
         update = _meta_update(config, stream, agent, reward)

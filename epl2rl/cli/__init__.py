@@ -42,8 +42,6 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
     evaluate.add_argument("--lanes", type=int, metavar="N", help="default: the run's eval.lanes")
     evaluate.add_argument("--trace", metavar="DIR", help="also write a trace and its figures here")
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
-    for sub in (train, evaluate):
-        sub.add_argument("--trust-code", action="store_true", help="import what a run folder names")
     study = command("study", "Train every arm and seed of a study, and report.", FIELDS)
     study.add_argument("source", metavar="NAME|FILE.toml")
     study.add_argument("--out", metavar="DIR", help="default: runs/NAME")
@@ -51,6 +49,8 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
     study.add_argument("--seeds", metavar="A,B,...", help="instead of the study's own")
     study.add_argument("--launcher", choices=["local", "slurm"], default="local")
     study.add_argument("--dry-run", action="store_true", help="list the runs and estimate the time")
+    for sub in (train, evaluate, study):
+        sub.add_argument("--trust-code", action="store_true", help="import what a run folder names")
     command("report", "Write a study's page, tables and figures.").add_argument(
         "folder", metavar="DIR"
     )

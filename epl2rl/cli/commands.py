@@ -69,7 +69,12 @@ def study(args: Namespace, overrides: dict[str, Any]) -> int:
     from epl2rl.studies import run as studies
 
     seeds = args.seeds.strip("[]").split(",") if args.seeds else None
-    given = {"out": args.out, "workers": args.workers, "seeds": seeds}
+    given = {
+        "out": args.out,
+        "workers": args.workers,
+        "seeds": seeds,
+        "trust_code": args.trust_code,
+    }
     if args.dry_run:
         tables.print_frame("Runs", studies.dry_run(args.source, overrides, **given))
         return 0

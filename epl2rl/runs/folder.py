@@ -54,7 +54,7 @@ class RunFolder:
     def config(self) -> Config:
         if not self.config_file.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.toml")
-        return resolve(self.config_file)
+        return resolve(self.config_file, trusted=True)  # reading it imports nothing
 
     def check(self, config: Config) -> None:
         """Refuse a folder that holds another run."""
@@ -67,7 +67,7 @@ class RunFolder:
         with claimed(self.path, self.config_file.name):
             self.check(config)
             if not self.config_file.exists():
-                write_text(self.config_file, to_toml(config))
+                write_text(self.config_file, to_toml(config, self.path))
             yield
 
     @property

@@ -2,16 +2,19 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from epl2rl.build import check
+from epl2rl.build.checks import check_same_reward
 from epl2rl.config import Config
 from epl2rl.memory.lesions import Lesion
 from epl2rl.presets import STUDIES, locate
@@ -25,7 +28,16 @@ class Threshold(Section):
     metric: str
     """A column of metrics.jsonl."""
     value: float
-    """The study reports the steps and seconds that each run takes to rise to this."""
+    """The study reports the steps and seconds that each run takes to reach this."""
+    falling: bool = False
+    """Whether the metric comes down to the value, as regret does."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _costs_fall(cls, given: Any) -> Any:
+        costs = ("regret", "wasted", "actions", "trials_to_best", "td_error")
+        is_cost = isinstance(given, dict) and str(given.get("metric")).startswith(costs)
+        return {"falling": True} | given if is_cost else given
 
 
 class Setting(Section):
@@ -96,7 +108,9 @@ def read_study(source: str | Path, seeds: Sequence[Any] | None = None) -> tuple[
     return study, path
 
 
-def expand(study: Study, path: Path, out: Path, overrides: Mapping[str, Any]) -> list[Job]:
+def expand(
+    study: Study, path: Path, out: Path, overrides: Mapping[str, Any], trusted: bool = False
+) -> list[Job]:
     """Every run of the study, with every arm validated."""
     if "seed" in overrides:
         raise InputError("a study has several seeds; use --seeds")
@@ -110,10 +124,9 @@ def expand(study: Study, path: Path, out: Path, overrides: Mapping[str, Any]) ->
         raise InputError(f"this study has {count:,} runs, and the limit is {MAX_RUNS:,}")
     jobs = []
     for task, setting in settings.items():
-        base = setting.base or study.base
-        common = load(base, path.parent) if base else {}
-        for table in (study.config, setting.config):
-            common = layer(common, nested(table, path.parent))
+        named_base = setting.base or study.base
+        base = load(named_base, trusted, path.parent) if named_base else {}
+        common = [nested(table, path.parent) for table in (study.config, setting.config)]
         arms = _arms(study, setting, grids[task], path.parent)
         lesions = study.lesions | setting.lesions
         named = [
@@ -126,17 +139,15 @@ def expand(study: Study, path: Path, out: Path, overrides: Mapping[str, Any]) ->
         for name in named:
             if name is not None and name not in known:
                 raise unknown("arm", name, known)
+        configs = {}
         for arm, own in arms.items():
-            try:
+            with _blaming(task, arm):
                 tracking = {"wandb": {"group": " ".join(filter(None, (task, arm)))}}
-                config = validate(
-                    Config, layer(layer(layer(common, tracking), own), nested(overrides))
-                )
-                _check(config, lesions.get(arm, []), arms)
-            except InputError as error:
-                raise InputError(
-                    f"{' '.join(filter(None, (task, 'arm', repr(arm))))}: {error}"
-                ) from None
+                changes = _combined(tracking, *common, own, nested(overrides))
+                configs[arm] = validate(Config, layer(base, changes))
+        for arm, config in configs.items():
+            with _blaming(task, arm):
+                _check(config, lesions.get(arm, []), configs)
             for seed in study.seeds:
                 folder, traced = run_folder(out, task, arm, seed), seed == study.seeds[0]
                 seeded = _seeded(config, seed, path.stem, out, task)
@@ -145,6 +156,18 @@ def expand(study: Study, path: Path, out: Path, overrides: Mapping[str, Any]) ->
                     Job(task, arm, seeded, folder, own_lesions, traced and arm in study.traces)
                 )
     return jobs
+
+
+@contextmanager
+def _blaming(task: str, arm: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{task} arm {arm!r}: {error}".lstrip()) from None
+
+
+def _combined(*overrides: Table) -> Table:
+    return reduce(partial(layer, whole=False), overrides)
 
 
 def _grid(study: Study, setting: Setting) -> Table:
@@ -158,11 +181,11 @@ def _grid(study: Study, setting: Setting) -> Table:
 def _arms(study: Study, setting: Setting, grid: Table, folder: Path) -> dict[str, Table]:
     arms = {}
     for name in study.arms | setting.arms or [""]:
-        own = layer(*(nested(part.arms.get(name, {}), folder) for part in (study, setting)))
+        own = _combined(*(nested(part.arms.get(name, {}), folder) for part in (study, setting)))
         for values in product(*grid.values()):
             point = dict(zip(grid, values))
             words = [name, *(f"{key}={value}" for key, value in point.items())]
-            arms[" ".join(filter(None, words)) or "base"] = layer(own, nested(point, folder))
+            arms[" ".join(filter(None, words)) or "base"] = _combined(own, nested(point, folder))
             if "seed" in own | point | study.config | setting.config:
                 raise InputError("list seeds in the study's `seeds`, not in an arm, grid or config")
     return arms
@@ -174,10 +197,13 @@ def teacher_of(config: Config) -> str | None:
     return source[1:] if source.startswith("@") else None
 
 
-def _check(config: Config, lesions: list[str], arms: Mapping[str, Table]) -> None:
+def _check(config: Config, lesions: list[str], arms: Mapping[str, Config]) -> None:
     teacher = teacher_of(config)
-    if teacher is not None and teacher not in arms:
-        raise unknown("arm in reward.load", teacher, arms)
+    if teacher is not None:
+        teachers = [name for name, other in arms.items() if other.trains_reward]
+        if teacher not in teachers:
+            raise unknown("arm that trains a reward", teacher, teachers or ["none"])
+        check_same_reward(config.reward, arms[teacher].reward)
     check(config, trained=teacher is not None)
     for lesion in lesions:
         Lesion.parse(lesion)

@@ -103,16 +103,19 @@ def _add(
     arm.results[seed], arm.curves[seed] = run.result(), rows
     arm.folders.append(run.path)
     if threshold and threshold["metric"] in rows:
-        arm.results[seed] |= time_to_reach(rows, threshold["metric"], threshold["value"])
+        arm.results[seed] |= time_to_reach(rows, **threshold)
     for lesion in lesions:
         if (path := lesion_file(run.path, lesion)).exists():
             title = f"{name} / {lesion}"
             arms.setdefault(title, Arm(title, intact=name)).results[seed] = read_json(path)
 
 
-def time_to_reach(rows: pd.DataFrame, metric: str, level: float) -> dict[str, float]:
+def time_to_reach(
+    rows: pd.DataFrame, metric: str, value: float, falling: bool = False
+) -> dict[str, float]:
     """Interpolated between rows. A run that never gets there counts with its whole length."""
-    rows = rows.dropna(subset=metric)
+    sign = -1 if falling else 1
+    rows, level = rows.assign(**{metric: sign * rows[metric]}).dropna(subset=metric), sign * value
     above = np.flatnonzero(rows[metric] >= level)
     around = rows.iloc[max(0, above[0] - 1) : above[0] + 1] if len(above) else rows.tail(1)
     return {

@@ -43,12 +43,13 @@ def _prepare(
     out: Source | None,
     workers: int | None,
     seeds: Sequence[Any] | None,
+    trusted: bool,
 ) -> tuple[Study, Path, list[Job]]:
     if workers is not None and workers < 1:
         raise InputError("--workers must be at least 1")
     plan, path = read_study(source, seeds)
     folder = Path(out or Path("runs", path.stem))
-    jobs = expand(plan, path, folder, overrides or {})
+    jobs = expand(plan, path, folder, overrides or {}, trusted)
     for job in jobs:
         RunFolder(job.folder).check(job.config)
     return plan, folder, jobs
@@ -62,10 +63,11 @@ def study(
     out: Source | None = None,
     workers: int | None = None,
     seeds: Sequence[Any] | None = None,
+    trust_code: bool = False,
     launcher: Literal["local", "slurm"] = "local",
 ) -> Outcome:
     """Run a shipped study or a study file, or whatever part of it `out` still lacks."""
-    plan, folder, jobs = _prepare(source, overrides, out, workers, seeds)
+    plan, folder, jobs = _prepare(source, overrides, out, workers, seeds, trust_code)
     for settings in {job.config.wandb.mode: job.config.wandb for job in jobs}.values():
         check_login(settings)
     if launcher == "slurm":
@@ -140,9 +142,10 @@ def dry_run(
     out: Source | None = None,
     workers: int | None = None,
     seeds: Sequence[Any] | None = None,
+    trust_code: bool = False,
 ) -> pd.DataFrame:
     """The study's runs and rough times, from a moment of each arm's training. Writes nothing."""
-    _, _, jobs = _prepare(source, overrides, out, workers, seeds)
+    _, _, jobs = _prepare(source, overrides, out, workers, seeds, trust_code)
     timed: dict[tuple[str, str], float] = {}
     rows, total = [], 0.0
     for job in jobs:
