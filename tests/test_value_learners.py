@@ -63,6 +63,7 @@ def test_the_actor_critic_learners_step_matches_autograd():
         "update_every": 3,
         "rollout": 3,
         "critic_step": 0.1,
+        "discount": 0.9,
         "entropy": 0.2,
         "step_size": 0.3,
     }
@@ -111,13 +112,13 @@ def test_tabular_methods_reach_the_shortest_path_unless_they_cannot_see_ahead(ag
     assert low <= trained("tabular", {"agent": agent}).result["greedy_is_shortest"] <= high
 
 
-@pytest.mark.parametrize(("rate", "low", "high"), [(0.01, 4, 6), (1e-9, 15, 30)])
+@pytest.mark.parametrize(("rate", "low", "high"), [(0.003, 4, 6), (1e-9, 15, 30)])
 def test_dqn_finds_the_goal_unless_it_cannot_learn(rate, low, high):
-    dqn = {"kind": "dqn", "learning_rate": rate, "epsilon": 0.1, "hidden": 16}
-    task = {"episodes": 50, "episode_steps": 30}
+    dqn = {"kind": "dqn", "learning_rate": rate, "discount": 0.8}
+    task = {"episodes": 120, "episode_steps": 30}
     result = trained(
         "tabular",
-        {"agent": dqn, "task": task, "reward.kind": "count", "reward.scale": 0.03, "lanes": 8},
+        {"agent": dqn, "task": task,  "lanes": 8},
     ).result
     assert low <= np.mean(result["actions_by_episode_first"][-10:]) <= high
 

@@ -26,17 +26,17 @@ class DqnConfig(ReplayConfig, AgentConfig):
     kind: Literal["dqn"] = "dqn"
     hidden: int = Field(32, ge=1, le=4096)
     """ReLU units."""
-    learning_rate: PositiveFloat = 0.005
+    learning_rate: PositiveFloat = 0.001
     """Adam's step size."""
-    discount: float = Field(0.9, ge=0, lt=1)
+    discount: float = Field(0.95, ge=0, lt=1)
     """Discount of the return, which runs to the end of the episode."""
-    epsilon: float = Field(0.05, ge=0, le=1)
+    epsilon: float = Field(0.1, ge=0, le=1)
     """Chance of a random action."""
     batch: int = Field(20, ge=1, le=65_536)
     """Transitions in an update."""
     rollout: PositiveInt = 4
     """Steps between updates."""
-    target_every: PositiveInt = 10
+    target_every: PositiveInt = 2
     """Updates between copies to the target network."""
     recall: bool = False
     """Store the network under the task's cue, and reinstate it when the task returns."""

@@ -95,10 +95,9 @@ def _accumulate(
         row[j] = u[j] * linear
     for m in range(shape[2]):
         row[outputs + m] = 0
-        if 0 < gate[outputs + m] < 1:
-            for j in range(outputs):
-                row[outputs + m] += second[m * outputs + j] * u[j]
-                total[start + m * outputs + j] += activity[outputs + m] * u[j]
+        for j in range(outputs if gate[outputs + m] > 0 else 0):
+            row[outputs + m] += second[m * outputs + j] * u[j] * (gate[outputs + m] < 1)
+            total[start + m * outputs + j] += activity[outputs + m] * u[j]
     for n in range(1, on[0] + 1):
         first = on[n] * width
         for j in range(width):

@@ -108,6 +108,7 @@ class Rnd(Curiosity):
     ) -> None:
         super().__init__(config, spec, lanes, restarts, rng)
         self._target, self._predictor = self.nets[0].requires_grad_(False), self.nets[1]
+        self.optimiser = Adam(self._predictor.parameters(), np.inf, self._learners)
         self.observed = Moments(self._learners, spec.observation)
         self.returns, self.running = Moments(self._learners, 1), np.zeros(lanes)
 

@@ -37,7 +37,7 @@ class LearnedConfig(RewardConfig):
     forget_bias: float = 3.0
     """Initial bias of its forget gate."""
     extrinsic_start: float = 0.0
-    """Initial coefficient of the extrinsic reward. With 0 the reward starts as nothing."""
+    """Start as arctan of this times the extrinsic reward. With 0 it starts near nothing."""
     load: str | None = None
     """A run folder whose trained reward to use, frozen."""
     learning_rate: PositiveFloat = 0.006
@@ -91,8 +91,11 @@ class LearnedReward(Reward):
 
     def __init__(self, config: LearnedConfig, spec: Spec, lanes: int, recurrent: Recurrent) -> None:
         self.config, self.spec, self.recurrent = config, spec, recurrent
-        with_reward = 2 * spec.observation + spec.actions * config.sees_action + 1
-        recurrent.network.head.data[-1, with_reward] += config.extrinsic_start
+        if config.extrinsic_start:
+            head, own = recurrent.network.head.data, 2 * spec.observation + 1
+            own += spec.actions * config.sees_action  # the extrinsic reward's place among features
+            head[:, : own + 3] = 0
+            head[-1, own] = config.extrinsic_start
         self.optimiser = Adam(recurrent.network.parameters(), config.clip)
         self.counts = Counts(spec, lanes, 1.0) if config.novelty else None
         self.final = np.zeros((lanes, spec.inputs), np.float32)  # the last step's own inputs

@@ -136,9 +136,8 @@ def _dots(columns: dict[str, dict[str, pd.Series]], path: Path, zero: bool = Fal
                     axes.plot(
                         scores, y + np.linspace(-0.2, 0.2, len(scores)), ".", color="0.6", ms=4
                     )
-                    axes.errorbar(
-                        mean, y, [[mean - low], [high - mean]], fmt="D", ms=3, color=colour(0)
-                    )
+                    axes.plot([low, high], [y, y], color=colour(0))
+                    axes.plot(mean, y, "D", ms=4, color=colour(0))
             if zero:
                 axes.axvline(0, color="black", lw=0.6)
             axes.set_yticks(range(len(names)), [name[:60] * (axes is panels[0]) for name in names])
