@@ -26,11 +26,11 @@ POPGYM = {"task.env": "popgym:popgym-RepeatFirstEasy-v0"}
 
 def train(preset: str, overrides: dict, seconds: float = 1.0) -> float:
     """Steps a second of the real loop, over about so many seconds."""
-    from epl2rl.api import threads
     from epl2rl.build import build
     from epl2rl.runs.folder import RunFolder
     from epl2rl.sources import resolve
     from epl2rl.training.loop import Clock, fit
+    from epl2rl.training.threads import threads
 
     config = resolve(preset, overrides)
     with threads(config), tempfile.TemporaryDirectory() as folder:
@@ -66,10 +66,8 @@ def peers(repeats: int):
     yield "work", "peer", "peer's steps/s", "our steps/s", "ratio"
     cases = []
     for lanes, hidden in ((256, 64), (64, 64), (256, 128), (1024, 64)):
-        flags, own = (
-            ("--lanes", lanes, "--hidden", hidden),
-            {"lanes": lanes, "agent.hidden": hidden},
-        )
+        flags = ("--lanes", lanes, "--hidden", hidden)
+        own = {"lanes": lanes, "agent.hidden": hidden}
         jax = partial(script, "jax_barcode.py", *flags, "--seconds", 2)
         cases.append(
             (f"barcode, {lanes} lanes, {hidden} units", "compiled JAX", jax, "barcode", own)

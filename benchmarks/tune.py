@@ -8,10 +8,10 @@ Coordinate ascent on the mean return, from four starts. Prints arms for a study 
 import json
 import sys
 
-from epl2rl.api import threads
 from epl2rl.build import build
 from epl2rl.runs.folder import RunFolder
 from epl2rl.sources import resolve
+from epl2rl.training.threads import threads
 
 SEED = 100
 LEARNER = {

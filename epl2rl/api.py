@@ -1,30 +1,25 @@
 """`train`, `load` and `Run`: everything that the commands do to one run."""
 
 import logging
-import os
-import platform
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numba
 import torch
 
 from epl2rl import plugins
-from epl2rl.analysis.evaluate import evaluate, references, scores
-from epl2rl.build import build, build_stream, check
+from epl2rl.analysis.evaluate import evaluate, on_cpu
+from epl2rl.build import build, check
 from epl2rl.config import Config
 from epl2rl.presets import DEFAULT
 from epl2rl.runs.folder import RunFolder, new_folder
-from epl2rl.runs.state import capture, restore
-from epl2rl.runs.trackers import Progress, Tracker
-from epl2rl.runs.wandb_tracker import WandbTracker, check_login
+from epl2rl.runs.state import restore
+from epl2rl.runs.trackers import Progress
+from epl2rl.runs.wandb_tracker import check_login, publish_run, track_run
 from epl2rl.sources import imports_in, resolve
-from epl2rl.tasks.grid import Grid
 from epl2rl.training.loop import fit, resume
-from epl2rl.training.system import System
+from epl2rl.training.threads import threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,105 +115,27 @@ def train(
 
 
 def _complete(config: Config, folder: RunFolder, progress: bool) -> None:
-    with ExitStack() as cleanup:
-        saved = folder.last_good_checkpoint()
-        system = build(config, trained=saved and saved["weights"])
-        cleanup.callback(system.stream.task.close)
+    saved = folder.last_good_checkpoint()
+    system = build(config, trained=saved and saved["weights"])
+    with closing(system.stream.task), ExitStack() as cleanup:
         clock = resume(system, folder, saved)
         if (source := getattr(config.reward, "load", None)) and not saved:
             trained = RunFolder(source).weights().items()
             own = {k.removeprefix("reward."): v for k, v in trained if k.startswith("reward.")}
             restore(system.weights["reward"], own)
         log.info("%s %s", "Continuing" if clock.env_steps else "Training in", folder.path)
-        wandb, trackers = None, list[Tracker]()
+        wandb = None
         if config.wandb.mode != "disabled":
-            kinds = [config.task.kind, config.agent.kind, config.reward.kind]
-            wandb = WandbTracker(
-                config.wandb, folder.path, config.model_dump(mode="json"), "train", kinds
-            )
-            cleanup.callback(wandb.close)
-            trackers.append(wandb)
-            for row in folder.metrics():
-                wandb.log(row)
-        with ExitStack() as display:
-            if progress:
-                trackers.append(bar := Progress(config.steps, clock.env_steps))
-                display.callback(bar.close)
-            if not clock.done:
-                fit(system, clock, config, folder, trackers)
-        result = _result(config, system, folder.path / "figures") | clock.summary()
+            wandb = cleanup.enter_context(closing(track_run(config, folder)))
+        with closing(Progress(config.steps, clock.env_steps)) if progress else nullcontext() as bar:
+            fit(system, clock, config, folder, [tracker for tracker in (wandb, bar) if tracker])
 
+        # These bring in matplotlib, which need not delay the start.
         from epl2rl.analysis import run_figures
+        from epl2rl.analysis.result import result_of
 
+        result = result_of(config, system, folder.path / "figures") | clock.summary()
         figures = run_figures.draw(config, result, folder.metrics(), folder.path / "figures")
         if wandb:
-            summary = {f"eval/{k}": v for k, v in result.items() if isinstance(v, int | float)}
-            curves = {
-                k.removesuffix("_by_exposure"): v
-                for k, v in result.items()
-                if k.endswith("_by_exposure")
-            }
-            table = {"exposure": range(len(curves["return"])), **curves}
-            wandb.publish(
-                summary, {"exposure": table}, figures, [folder.checkpoint, folder.config_file]
-            )
-        cleanup.close()
-        folder.finish(result)
-
-
-def _result(config: Config, system: System, figures: Path) -> dict[str, Any]:
-    if config.epochs:  # nothing carries over between epochs, so these tasks were all held out
-        from epl2rl.analysis import findings
-
-        tally, found, world = (
-            system.stream.tally,
-            system.agent.findings(),
-            build_stream(config).task,
-        )
-        assert isinstance(world, Grid)
-        per_lane = tally.means(per_lane=True) | findings.judge(found, world)
-        result = {name: float(values.mean()) for name, values in per_lane.items()} | scores(tally)
-        result |= findings.describe(found) | {"per_lane": per_lane, "references": {}}
-        findings.draw(
-            found, world, getattr(config.agent, "discount", 0.9), figures / "findings.png"
-        )
-    else:
-        played, weights = on_cpu(config), capture(system.weights)
-        result = evaluate(played, weights) | {"references": references(played, weights)}
-    packages = ("epl2rl", "torch", "numpy", "numba", "faiss-cpu", "gymnasium")
-    versions = {"python": platform.python_version()} | {name: _version(name) for name in packages}
-    return result | {"versions": versions}
-
-
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except ModuleNotFoundError:  # run from a checkout, or installed under another name
-        return None
-
-
-def on_cpu(config: Config) -> Config:
-    """Evaluation always takes the fused CPU path, so its scores are the same on any device."""
-    agent = config.agent.model_copy(
-        update={"fused": True} if hasattr(config.agent, "fused") else {}
-    )
-    return config.model_copy(update={"device": "cpu", "agent": agent})
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def threads(config: Config) -> Iterator[None]:
-    count, before = (
-        config.threads or min(cores(), 4),
-        (torch.get_num_threads(), numba.get_num_threads()),
-    )
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        numba.set_num_threads(before[1])
-        torch.set_num_threads(before[0])
+            publish_run(wandb, folder, result, figures)
+    folder.finish(result)

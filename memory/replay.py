@@ -54,11 +54,9 @@ class Replay:
 
     def add(self, episode_end: Array, **fields: Array) -> None:
         """One transition for every lane."""
-        config, slots, last = (
-            self.config,
-            self.count % self.config.replay_size,
-            self.replays.shape[1] - 1,
-        )
+        config = self.config
+        slots = self.count % self.config.replay_size
+        last = self.replays.shape[1] - 1
         for name, rows in (fields | {"episode": np.minimum(self.episode, last)}).items():
             if name not in self.fields:
                 shape = len(rows), config.replay_size, *rows.shape[1:]

@@ -144,11 +144,9 @@ class GymTask(Task):
         return seeds | {"taken": taken, "seen": self._encode(self._latest)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rng.bit_generator.state, self.task, self.noise = (
-            state["rng"],
-            state["task"],
-            state["noise"],
-        )
+        self.rng.bit_generator.state = state["rng"]
+        self.task = state["task"]
+        self.noise = state["noise"]
         with self._blame():
             for lane, taken in enumerate(state["taken"]):
                 self._reset(lane)

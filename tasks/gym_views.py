@@ -72,10 +72,8 @@ class Visits(VectorEnv[Array, Array, Array]):
             raise ValueError(f"{actions!r} is not in {self.action_space}")
         exposure = stream.exposure.copy()
         step = stream.step(action.astype(np.int64))
-        info, ended = (
-            self._info(stream.view, stream.exposure.copy(), self._every),
-            step.visit_end.copy(),
-        )
+        info = self._info(stream.view, stream.exposure.copy(), self._every)
+        ended = step.visit_end.copy()
         if step.writing.size and ended.any():
             info |= {"final_obs": self._observe(step.inputs, step.before), "_final_obs": ended}
             info |= {"final_info": self._info(step.before, exposure, ended), "_final_info": ended}

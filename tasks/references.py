@@ -9,7 +9,8 @@ from numpy.random import Generator
 from epl2rl.maths.jit import Array
 from epl2rl.maths.planning import steps_to
 from epl2rl.tasks.bandits import Bandit, CompositionalBandit
-from epl2rl.tasks.grid import KEY, Grid
+from epl2rl.tasks.grid import Grid
+from epl2rl.tasks.grid_kernels import KEY
 from epl2rl.tasks.stream import Stream
 from epl2rl.tasks.tally import Tally
 from epl2rl.tasks.task import Spec, Task

@@ -114,15 +114,8 @@ class Stream:
         observation, reward, terminated, truncated, measures = self.task.step(action)
         terminated = never if terminated is None else terminated
         truncated = never if truncated is None else truncated
-        if (
-            not observation.shape[:1]
-            == reward.shape
-            == terminated.shape
-            == truncated.shape
-            == never.shape
-        ):
-            raise self._misshapen("step")
-        if observation.shape[1:] != self._width:
+        rows = {len(observation), len(reward), len(terminated), len(truncated)}
+        if rows != {self.lanes} or observation.shape[1:] != self._width:
             raise self._misshapen("step")
         inputs, episode_end, over, ended = _advance(
             *(observation, action.reshape(self.lanes, -1), reward, terminated),

@@ -108,10 +108,8 @@ class GridConfig(BarcodedConfig):
         return self
 
     def _check_reach(self) -> None:
-        moves, limit = (
-            self.grid.moves(8 if self.diagonals else 4),
-            self.episode_steps or self.visit_steps,
-        )
+        moves = self.grid.moves(8 if self.diagonals else 4)
+        limit = self.episode_steps or self.visit_steps
         certain = [
             self.places(letter)
             for letter, thing in self.objects.items()

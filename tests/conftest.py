@@ -11,7 +11,7 @@ def contained(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb" / name))
-    monkeypatch.setattr("epl2rl.api.cores", lambda: 1)
+    monkeypatch.setattr("epl2rl.training.threads.cores", lambda: 1)
     numba.set_num_threads(1)
     torch.set_num_threads(1)
     torch.manual_seed(0)

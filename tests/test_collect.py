@@ -62,7 +62,7 @@ def test_the_end_of_a_rollout_is_not_the_end_of_a_visit():
             system.agent.batch(system.collect())
             outputs.append(system.agent.recurrent.tape.outputs.copy())
         logits[size] = np.concatenate(outputs)[:20]
-        assert system.agent.memory.sizes.tolist() == [1, 1]
+        assert system.agent.recurrent.memory.sizes.tolist() == [1, 1]
     np.testing.assert_array_equal(logits[8], logits[20])
 
 
@@ -82,7 +82,9 @@ def test_state_survives_episodes_and_clears_with_the_visit():
 def test_there_is_no_filler_step_at_a_reset():
     system = counting(3)
     assert system.collect()["inputs"][:, 0, 0].tolist() == [1, 2, 3]
-    assert system.stream.view.inputs[0, 0] == 0 and system.agent.memory.sizes.tolist() == [1, 1]
+    assert system.stream.view.inputs[
+        0, 0
+    ] == 0 and system.agent.recurrent.memory.sizes.tolist() == [1, 1]
     assert system.stream.tally.means()["return"] == 3
 
 
@@ -136,7 +138,7 @@ def test_lanes_do_not_leak():
         system = system_of("barcode", lanes=2, task={"tasks": 2})
         for _ in range(8):
             if meddle:
-                system.agent.memory.values[0] += 1
+                system.agent.recurrent.memory.values[0] += 1
                 system.stream.task.odds[0] = 1
             system.collect()
         outputs.append(system.agent.recurrent.tape.outputs.copy())
@@ -152,7 +154,7 @@ def test_the_stored_cell_has_seen_the_last_reward():
         for t in range(10):
             system.stream.task.odds[:] = last_odds if t == 9 else 0
             system.collect()
-        stored.append(system.agent.memory.values[0, 0])
+        stored.append(system.agent.recurrent.memory.values[0, 0])
     assert np.abs(stored[0] - stored[1]).max() > 1e-3
 
 
@@ -162,7 +164,7 @@ def test_memory_is_read_on_repeats_only_and_cleared_with_the_epoch():
         repeat = system.stream.exposure > 0
         system.collect()
         assert (system.agent.recurrent.recalled.any(1) == repeat).all()
-        assert system.agent.memory.sizes.any() == (visit % 6 < 5)
+        assert system.agent.recurrent.memory.sizes.any() == (visit % 6 < 5)
 
 
 @pytest.mark.parametrize(("core", "fresh"), [("lstm", 10), ("lstm-persistent", 2)])
@@ -207,11 +209,9 @@ def test_the_update_ascends_the_written_objective(algorithm):
     )
     agent, rollout, seen = system.agent, system.collect(), []
     config, batch, record = agent.config, agent.batch(rollout), agent.recurrent.record()
-    network, action, step = (
-        agent.recurrent.network,
-        torch.tensor(batch.action),
-        agent.optimiser.step,
-    )
+    network = agent.recurrent.network
+    action = torch.tensor(batch.action)
+    step = agent.optimiser.step
     old = torch.distributions.Categorical(logits=network(*record)[0][..., :4].detach()).log_prob(
         action
     )

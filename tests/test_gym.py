@@ -77,12 +77,10 @@ class Anything(gym.Env):
     """Checks its actions, and after `breaks` steps goes wrong in the given way."""
 
     def __init__(self, seen="box", acts="discrete", breaks=10**9, how=""):
-        self.observation_space, self.action_space, self.breaks, self.how = (
-            SPACES[seen],
-            SPACES[acts],
-            breaks,
-            how,
-        )
+        self.observation_space = SPACES[seen]
+        self.action_space = SPACES[acts]
+        self.breaks = breaks
+        self.how = how
 
     def reset(self, *, seed=None, options=None):
         return self.observation_space.sample(), {}
@@ -165,10 +163,8 @@ def test_outside_environments_train_as_they_come(env):
 class Coin(gym.Env):
     """A hidden bias, drawn at the reset or given by its options, and a flip each step."""
 
-    observation_space, action_space = (
-        spaces.Dict(hint=spaces.Box(0, 1, (2,)), flip=spaces.Discrete(2)),
-        spaces.Discrete(2),
-    )
+    observation_space = spaces.Dict(hint=spaces.Box(0, 1, (2,)), flip=spaces.Discrete(2))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -238,7 +234,7 @@ def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys):
 def test_two_closures_are_two_configs_and_cues_that_differ_in_length_are_two_tasks():
     one, other = (resolve("gym", {"task.env": lambda n=n: n}) for n in range(2))
     assert one.task.env != other.task.env
-    memory = learns_something(Coin, cue="observation").agent.memory
+    memory = learns_something(Coin, cue="observation").agent.recurrent.memory
     cue = np.ones((2, memory.key_width), "f4")
     memory.write(cue, np.ones((2, 4)))
     assert (memory.search(2 * cue, np.arange(2)).slots == -1).all()

@@ -75,10 +75,8 @@ def test_samplers_draw_the_stated_chances():
 def test_adam_equals_torch_for_each_learner_alone():
     ours = torch.randn(2, 5, requires_grad=True)
     theirs = [row.detach().clone().requires_grad_() for row in ours]
-    adam, others = (
-        Adam([ours], 1.0, learners=2),
-        [torch.optim.Adam([p], 0.1, maximize=True) for p in theirs],
-    )
+    adam = Adam([ours], 1.0, learners=2)
+    others = [torch.optim.Adam([p], 0.1, maximize=True) for p in theirs]
     for _ in range(20):
         ours.grad = torch.randn(2, 5) * torch.tensor([[0.1], [3.0]])
         for p, gradient, other in zip(theirs, ours.grad, others):

@@ -95,12 +95,10 @@ def test_shaping():
         "reward.scale": 1,
     }
     system = build(resolve("water-maze", {**small, **META_ONLY}))
-    agent, reward, shaping, adam = (
-        system.agent,
-        system.reward,
-        system.update,
-        system.agent.optimiser,
-    )
+    agent = system.agent
+    reward = system.reward
+    shaping = system.update
+    adam = system.agent.optimiser
     for recurrent in (agent.recurrent, reward.recurrent):
         in_float64(recurrent)
     adam.__init__(adam.parameters, 1e9)

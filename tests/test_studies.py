@@ -116,10 +116,8 @@ def test_differences_are_paired_by_seed_against_the_right_arm(named):
         if "/x_" in str(path)
     ]
     assert one.tolist() == pytest.approx(own)
-    rows, test = (
-        named.report.differences.query("metric == 'return_repeat'").set_index("arm"),
-        stats.ttest_rel(one, other),
-    )
+    rows = named.report.differences.query("metric == 'return_repeat'").set_index("arm")
+    test = stats.ttest_rel(one, other)
     assert rows.loc[NAMES[2], ["low", "high", "p", "n"]].tolist() == pytest.approx(
         [*test.confidence_interval(), test.pvalue, 3]
     )

@@ -144,10 +144,8 @@ def test_compositional_exposure_counts_familiar_cues_and_the_optimum_is_reachabl
 
 def test_a_two_step_epoch_is_one_visit_whose_cued_trials_repeat_their_reward():
     stream, rng = stream_of("two-step", 200), np.random.default_rng(0)
-    tags, steps = (
-        stream.plan.ids[..., 0].copy(),
-        [stream.step(rng.integers(2, size=200)) for _ in range(200)],
-    )
+    tags = stream.plan.ids[..., 0].copy()
+    steps = [stream.step(rng.integers(2, size=200)) for _ in range(200)]
     assert [t for t, step in enumerate(steps) if step.visit_end.any()] == [199]
     assert [len(step.writing) for step in steps] == [0, 200] * 100
     action = np.array([step.action for step in steps[::2]])

@@ -32,12 +32,10 @@ def test_tabular_updates_match_a_scalar_version(method):
     for lane in range(3):
         q, episode = np.zeros((9, 4)), []
         for step, following in pairwise(steps):
-            s, a, r, to = (
-                step.before.state[lane],
-                step.action[lane],
-                step.reward[lane],
-                step.state[lane],
-            )
+            s = step.before.state[lane]
+            a = step.action[lane]
+            r = step.reward[lane]
+            to = step.state[lane]
             onward = (
                 0
                 if step.terminated[lane]
@@ -69,26 +67,20 @@ def test_the_actor_critic_learners_step_matches_autograd():
     }
     system = system_of("key-box", lanes=1, agent=agent, reward={"kind": "count", "scale": 1})
     system.collect()
-    weights, width = (
-        torch.tensor(system.agent.knowledge[0], requires_grad=True),
-        system.stream.spec.observation,
-    )
+    weights = torch.tensor(system.agent.knowledge[0], requires_grad=True)
+    width = system.stream.spec.observation
     rollout = system.collect()
     seen = torch.tensor(
         np.array([s.before.inputs for s in rollout.steps] + [rollout.after.inputs])[:, 0, :width]
     )
     linear, hidden = (seen @ weights[:-25].view(width, 10)).split(5, 1)
-    outputs, signal = (
-        linear + hidden.clamp(0, 1) @ weights[-25:].view(5, 5),
-        np.ravel(rollout.signals),
-    )
+    outputs = linear + hidden.clamp(0, 1) @ weights[-25:].view(5, 5)
+    signal = np.ravel(rollout.signals)
     returns = [
         sum(0.9**n * r for n, r in enumerate([*signal[t:], outputs[3, 4].item()])) for t in range(3)
     ]
-    error, policy = (
-        torch.tensor(returns) - outputs[:3, 4],
-        torch.distributions.Categorical(logits=outputs[:3, :4]),
-    )
+    error = torch.tensor(returns) - outputs[:3, 4]
+    policy = torch.distributions.Categorical(logits=outputs[:3, :4])
     actor = (
         error.detach() * policy.log_prob(torch.tensor(rollout["action"][:, 0]))
         + 0.2 * policy.entropy()
@@ -116,10 +108,7 @@ def test_tabular_methods_reach_the_shortest_path_unless_they_cannot_see_ahead(ag
 def test_dqn_finds_the_goal_unless_it_cannot_learn(rate, low, high):
     dqn = {"kind": "dqn", "learning_rate": rate, "discount": 0.8}
     task = {"episodes": 120, "episode_steps": 30}
-    result = trained(
-        "tabular",
-        {"agent": dqn, "task": task,  "lanes": 8},
-    ).result
+    result = trained("tabular", {"agent": dqn, "task": task, "lanes": 8}).result
     assert low <= np.mean(result["actions_by_episode_first"][-10:]) <= high
 
 

@@ -14,7 +14,7 @@ from epl2rl.maths.returns import lambda_returns
 from epl2rl.maths.schedule import second_half_decay
 from epl2rl.nets.adam import Adam
 from epl2rl.nets.cell import Gate
-from epl2rl.nets.recurrent import Memory, Recurrent, Route
+from epl2rl.nets.recurrent import Recurrent, Route
 from epl2rl.tasks import Spec, Step, View
 from epl2rl.tasks.rollout import Rollout
 
@@ -112,14 +112,6 @@ class ActorCritic(Agent):
         keys = [] if recurrent.dictionary is None else [*recurrent.dictionary.parameters()]
         self.optimiser = Adam([*recurrent.network.parameters(), *keys], config.clip)
         self.generation, self._learns_keys = 0, bool(keys)
-
-    @property
-    def memory(self) -> Memory | None:
-        return self.recurrent.memory
-
-    @memory.setter
-    def memory(self, memory: Memory | None) -> None:
-        self.recurrent.memory = memory
 
     def begin(self) -> None:
         self.recurrent.begin()

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from epl2rl.maths.jit import Array
-from epl2rl.nets.recurrent import Memory
 from epl2rl.schema import Section
 from epl2rl.tasks import Spec, Step, View
 from epl2rl.tasks.rollout import Rollout
@@ -31,8 +30,6 @@ class AgentConfig(Section):
 
 
 class Agent(ABC):
-    memory: Memory | None = None
-
     def begin(self) -> None:
         """A rollout starts."""
 

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from epl2rl.agents.agent import Agent, AgentConfig
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND
+from epl2rl.nets.recurrent import Memory
 from epl2rl.tasks import Step, View
 
 
@@ -23,6 +24,7 @@ class Restarting(Agent):
     saved: tuple[str, ...] = ("rng", "knowledge", "dictionary", "reported", "first")
     knowledge: Array
     dictionary: DND | None = None
+    memory: Memory | None = None  # the dictionary, or a lesion around it
 
     def __init__(self, lanes: int, rng: Generator) -> None:
         self.rng = rng

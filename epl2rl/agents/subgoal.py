@@ -52,11 +52,9 @@ class Subgoal(Restarting):
         told: Callable[[], Array] | None,
     ) -> None:
         super().__init__(lanes, rng)
-        self.config, self._told, self._shape = (
-            config,
-            told,
-            (lanes, spec.states, LEADS + spec.actions),
-        )
+        self.config = config
+        self._told = told
+        self._shape = (lanes, spec.states, LEADS + spec.actions)
         self.knowledge = np.zeros((lanes, spec.states * self._shape[2]))
         self.table = Tabular(config, spec, lanes, rng) if config.use == "ignore" else None
         self.passed, self.toll = np.zeros((2, lanes, spec.states))

@@ -40,10 +40,8 @@ def check_env(env: str, overrides: Mapping[str, Any] | None = None) -> dict[str,
         speed = sum(len(episode) - 1 for episode in episodes) / (perf_counter() - started)
         repeatable = episodes == [play(n, 0) for n in range(count)]
         noisy = episodes != [play(n, 1) for n in range(count)]
-    starts, what = (
-        len({episode[0] for episode in episodes}),
-        "variants" if task.config.variants else "seeds",
-    )
+    starts = len({episode[0] for episode in episodes})
+    what = "variants" if task.config.variants else "seeds"
     distinct = f"{len(set(episodes))} distinct from {count} {what}, with the noise held fixed"
     if not repeatable:
         distinct = "cannot be counted, as a seed does not fix what happens"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import default_rng
 
+from epl2rl.agents.restarting import Restarting
 from epl2rl.analysis.maps import GridMaps
 from epl2rl.analysis.two_step import TwoStepTrials
 from epl2rl.build import build, build_stream
@@ -22,6 +23,14 @@ from epl2rl.tasks.references import play_reference, references_for
 from epl2rl.tasks.tally import Tally
 from epl2rl.tasks.trials import TwoStep
 from epl2rl.training.system import System
+
+
+def on_cpu(config: Config) -> Config:
+    """Evaluation always takes the fused CPU path, so its scores are the same on any device."""
+    agent = config.agent.model_copy(
+        update={"fused": True} if hasattr(config.agent, "fused") else {}
+    )
+    return config.model_copy(update={"device": "cpu", "agent": agent})
 
 
 @contextmanager
@@ -42,7 +51,8 @@ def attach_probe(
 ) -> Probe | None:
     """Put a probe, with any lesion, on the agent's dictionary or else on its teacher's."""
     damage, stream = Lesion.parse(lesion) if lesion else Lesion(""), system.stream
-    owner = system.reward if system.taught and system.agent.memory is None else system.agent
+    agent = system.agent
+    owner = agent if isinstance(agent, Restarting) and agent.memory else recurrent_of(system)
     if owner is None or not isinstance(owner.memory, DND):
         if lesion:
             raise InputError("this run has no memory to lesion")

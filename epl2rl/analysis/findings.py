@@ -8,7 +8,8 @@ import numpy as np
 from epl2rl.analysis.canvas import draw_grid, figure, label, mark_cell
 from epl2rl.maths.jit import Array
 from epl2rl.maths.planning import steps_to, value_iteration
-from epl2rl.tasks.grid import KEY, SHORTEST, Grid
+from epl2rl.tasks.grid import Grid
+from epl2rl.tasks.grid_kernels import KEY, SHORTEST
 from epl2rl.tasks.layout import STEPS, Layout
 
 
@@ -82,10 +83,8 @@ def _values(q: Array, world: Grid, discount: float, path: Path) -> None:
                 axes, layout, values, cmap="YlGn", vmin=min(0, exact.min()), vmax=exact[live].max()
             )
             for cell in np.flatnonzero(live & (np.ptp(table, 1) > 0) & (not world.config.permute)):
-                (y, x), (down, across) = (
-                    divmod(cell, layout.marks.shape[1]),
-                    STEPS[table[cell].argmax()],
-                )
+                (y, x) = divmod(cell, layout.marks.shape[1])
+                (down, across) = STEPS[table[cell].argmax()]
                 axes.arrow(
                     x - 0.2 * across,
                     y - 0.2 * down,

@@ -71,8 +71,8 @@ def _meta_update(config: Config, stream: Stream, agent: Agent, reward: LearnedRe
         fresh = _policy(config, agent.config, stream, generation)
         agent.recurrent.network.load_state_dict(fresh.state_dict())
         agent.optimiser.reset(np.arange(1))
-        if agent.memory is not None:
-            agent.memory.clear(np.arange(stream.lanes))
+        if agent.recurrent.memory is not None:
+            agent.recurrent.memory.clear(np.arange(stream.lanes))
 
     return Shaping(agent, reward, renew)
 

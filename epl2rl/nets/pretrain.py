@@ -18,15 +18,11 @@ def embed(training: Array, held_out: Array, updates: int) -> tuple[Array, Array]
     images = torch.from_numpy(training)
     turns = [image.rot90(n, (2, 3)) for image in (images, images.flip(3)) for n in range(4)]
     classes, examples, side = 8 * len(images), *images.shape[1:3]
-    encoder, centres = (
-        image_encoder((side, side, 1), WIDTH),
-        nn.Parameter(0.1 * torch.randn(classes, WIDTH)),
-    )
+    encoder = image_encoder((side, side, 1), WIDTH)
+    centres = nn.Parameter(0.1 * torch.randn(classes, WIDTH))
     encoder.append(nn.BatchNorm1d(WIDTH, affine=False))
-    optimiser, pool = (
-        torch.optim.AdamW([*encoder.parameters(), centres], weight_decay=0.05),
-        torch.cat(turns),
-    )
+    optimiser = torch.optim.AdamW([*encoder.parameters(), centres], weight_decay=0.05)
+    pool = torch.cat(turns)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=updates + 2)
     for _ in range(updates):
         labels = torch.randint(classes, (BATCH,))

@@ -11,7 +11,7 @@ from epl2rl.maths.returns import lambda_returns
 from epl2rl.maths.schedule import second_half_decay
 from epl2rl.nets.adam import Adam
 from epl2rl.nets.network import Tape
-from epl2rl.nets.recurrent import Memory, Recurrent
+from epl2rl.nets.recurrent import Recurrent
 from epl2rl.rewards.counts import Counts
 from epl2rl.rewards.reward import Reward, RewardConfig
 from epl2rl.tasks import Spec, Step
@@ -103,14 +103,6 @@ class LearnedReward(Reward):
         self._predicted = spec.observation + self._acts + 1
         self._always, self._zeros = np.ones(lanes, bool), np.zeros(lanes, np.float32)
 
-    @property
-    def memory(self) -> Memory | None:
-        return self.recurrent.memory
-
-    @memory.setter
-    def memory(self, memory: Memory | None) -> None:
-        self.recurrent.memory = memory
-
     def begin(self) -> None:
         self.recurrent.begin()
         self._features: list[Array] = []
@@ -128,7 +120,7 @@ class LearnedReward(Reward):
         self._features.append(features)
         self._raw.append(raw)
         self.final = step.inputs
-        if step.writing.size and self.memory is not None:
+        if step.writing.size and self.recurrent.memory is not None:
             self.recurrent.close(self._inputs(step.inputs), step)
         return self.config.scale * np.arctan(raw)
 

@@ -6,7 +6,6 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from epl2rl.maths.jit import Array
-from epl2rl.nets.recurrent import Memory
 from epl2rl.schema import Section
 from epl2rl.tasks import Step
 from epl2rl.tasks.rollout import Rollout
@@ -53,8 +52,6 @@ class OwnRewardConfig(RewardConfig):
 
 class Reward(ABC):
     """Array, number and generator attributes are checkpointed, unless `saved` names a subset."""
-
-    memory: Memory | None = None
 
     def begin(self) -> None:
         """A rollout starts."""

@@ -45,10 +45,8 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.config_file, self.result_file = self.path / "config.toml", self.path / "result.json"
-        self.metrics_file, self.checkpoint = (
-            self.path / "metrics.jsonl",
-            self.path / "checkpoint.npz",
-        )
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.checkpoint = self.path / "checkpoint.npz"
         self._previous = self.path / "checkpoint.previous.npz"
 
     def config(self) -> Config:

@@ -11,8 +11,6 @@ from rich.console import Console
 class Tracker(Protocol):
     def log(self, row: dict[str, Any]) -> None: ...
 
-    def close(self) -> None: ...
-
 
 class Progress:
     """A bar with speed and time left on a terminal, and otherwise a line every few seconds."""

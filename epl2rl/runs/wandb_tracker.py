@@ -11,8 +11,9 @@ from typing import Any
 
 import psutil
 
-from epl2rl.config import WandbConfig
+from epl2rl.config import Config, WandbConfig
 from epl2rl.runs.files import write_text
+from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError
 
 log = logging.getLogger("epl2rl")
@@ -123,6 +124,25 @@ class WandbTracker:
                 "wandb did not finish in time; upload the rest with `wandb sync %s`", latest
             )
             _stop_helper()
+
+
+def track_run(config: Config, folder: RunFolder) -> WandbTracker:
+    """A run's tracker, with its history so far."""
+    kinds = [config.task.kind, config.agent.kind, config.reward.kind]
+    settings = config.model_dump(mode="json")
+    tracker = WandbTracker(config.wandb, folder.path, settings, "train", kinds)
+    for row in folder.metrics():
+        tracker.log(row)
+    return tracker
+
+
+def publish_run(
+    tracker: WandbTracker, folder: RunFolder, result: dict[str, Any], figures: list[Path]
+) -> None:
+    summary = {f"eval/{k}": v for k, v in result.items() if isinstance(v, int | float)}
+    table = {"exposure": list(range(len(result["return_by_exposure"])))}
+    table |= {k.removesuffix("_by_exposure"): v for k, v in result.items() if "_by_exposure" in k}
+    tracker.publish(summary, {"exposure": table}, figures, [folder.checkpoint, folder.config_file])
 
 
 def _stop_helper() -> None:

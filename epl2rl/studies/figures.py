@@ -151,10 +151,8 @@ def _occupancy(arms: list[Arm], path: Path) -> None:
         for axes in panels.flat[len(arms) :]:
             axes.remove()
         for axes, arm in zip(panels.flat, arms):
-            task, maps = (
-                RunFolder(arm.folders[0]).config().task,
-                next(iter(arm.results.values()))["maps"],
-            )
+            task = RunFolder(arm.folders[0]).config().task
+            maps = next(iter(arm.results.values()))["maps"]
             assert isinstance(task, GridConfig)
             share: Any = np.mean(maps["occupancy"][0], 0)
             draw_grid(axes, task.grid, share, cmap="Blues", vmin=0)

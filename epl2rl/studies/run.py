@@ -12,7 +12,6 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
-from epl2rl import api
 from epl2rl.build import build
 from epl2rl.config import Config
 from epl2rl.runs.files import claimed, to_json, write_text
@@ -24,6 +23,7 @@ from epl2rl.studies.expand import Job, Study, expand, read_study
 from epl2rl.studies.gather import MANIFEST, manifest
 from epl2rl.studies.report import Report, report
 from epl2rl.studies.worker import is_done
+from epl2rl.training.threads import cores, threads
 
 log = logging.getLogger("epl2rl")
 Source: TypeAlias = str | Path
@@ -109,7 +109,7 @@ def study(
 
 
 def _workers(jobs: list[Job]) -> int:
-    return max(1, api.cores() // (jobs[0].config.threads or 1))
+    return max(1, cores() // (jobs[0].config.threads or 1))
 
 
 def _publish(plan: Study, config: Config, folder: Path, written: Report) -> None:
@@ -164,7 +164,7 @@ def dry_run(
 def _seconds(job: Job) -> float:
     """Episodes count as lasting to their time limit, or for 100 steps if they have none."""
     config = job.config
-    with api.threads(config):
+    with threads(config):
         system = build(config)
         laps = []
         for _ in range(8):  # the first ones load kernels
@@ -172,10 +172,8 @@ def _seconds(job: Job) -> float:
             system.update(system.collect(), 0.0)
             laps.append(perf_counter() - started)
         system.stream.task.close()
-    spec, per_step = (
-        system.stream.spec,
-        sum(sorted(laps)[2:6]) / 4 / system.rollout_steps / config.lanes,
-    )
+    spec = system.stream.spec
+    per_step = sum(sorted(laps)[2:6]) / 4 / system.rollout_steps / config.lanes
     epoch = (
         spec.steps or spec.episodes * (spec.episode_steps or 100)
     ) * system.stream.recurrence.visits

@@ -1,0 +1,40 @@
+"""The contents of result.json."""
+
+import platform
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from epl2rl.analysis import findings
+from epl2rl.analysis.evaluate import evaluate, on_cpu, references, scores
+from epl2rl.build import build_stream
+from epl2rl.config import Config
+from epl2rl.runs.state import capture
+from epl2rl.tasks.grid import Grid
+from epl2rl.training.system import System
+
+
+def result_of(config: Config, system: System, figures: Path) -> dict[str, Any]:
+    if config.epochs:
+        result = _own_visits(config, system, figures / "findings.png")
+    else:
+        played, weights = on_cpu(config), capture(system.weights)
+        result = evaluate(played, weights) | {"references": references(played, weights)}
+    versions = {"python": platform.python_version()}
+    for package in ("epl2rl", "torch", "numpy", "numba", "faiss-cpu", "gymnasium"):
+        with suppress(PackageNotFoundError):  # run from a checkout, or named otherwise by conda
+            versions[package] = version(package)
+    return result | {"versions": versions}
+
+
+def _own_visits(config: Config, system: System, figure: Path) -> dict[str, Any]:
+    """Independent learners keep nothing between epochs, so all their tasks were held out."""
+    tally, found = system.stream.tally, system.agent.findings()
+    world = build_stream(config).task
+    assert isinstance(world, Grid)
+    per_lane = tally.means(per_lane=True) | findings.judge(found, world)
+    findings.draw(found, world, getattr(config.agent, "discount", 0.9), figure)
+    means = {name: float(values.mean()) for name, values in per_lane.items()}
+    described = findings.describe(found)
+    return means | scores(tally) | described | {"per_lane": per_lane, "references": {}}
