@@ -1,6 +1,7 @@
 """The command line. Heavy imports wait until a command runs, so that --help is instant."""
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -63,6 +64,8 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # tables have ± and users' names, in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("epl2rl")
     log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
