@@ -1,6 +1,6 @@
 """Time epl2rl and its peers in turn, on an idle machine. Prints Markdown tables.
 
-    python benchmarks/speed.py [--repeats 3] [peers presets sizes interfaces memory]
+    python benchmarks/speed.py [--repeats 3] [GROUP ...]
 
 Training rates are `steps_per_second` of real runs, with logging and checkpoints. Each group runs
 in a process of its own, and each figure is the median of the repeats.
@@ -8,6 +8,7 @@ in a process of its own, and each figure is the median of the repeats.
 
 import argparse
 import json
+import os
 import platform
 import resource
 import subprocess
@@ -154,7 +155,7 @@ def interfaces(repeats: int):
     def row(name, call, count=1, steps=0):
         call()
         (seconds,) = in_turn(repeats, partial(timed, call, count))
-        return name, f"{steps / seconds:,.0f} steps/s" if steps else f"{seconds * 1000:,.3g} ms"
+        return name, f"{steps / seconds:,.0f} steps/s" if steps else f"{seconds * 1000:,.{3 if seconds < 0.1 else 0}f} ms"
 
     def step(env, action):
         if env.step(action)[2] is True:
@@ -234,17 +235,49 @@ def memory(repeats: int):
         yield f"{size:,}", f"{fill:.1f} s", *times, f"{brute / read:.0f}x", f"{found:.1%}"
 
 
-GROUPS = {group.__name__: group for group in (peers, presets, sizes, interfaces, memory)}
+def whole_command(line: str, folder: str):
+    """Seconds from start to exit, and resources used. These are long, so each runs once."""
+    started, quiet = time.perf_counter(), subprocess.DEVNULL
+    command = [sys.executable, "-m", "epl2rl", *line.split()]
+    process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0, line
+    return time.perf_counter() - started, usage
+
+
+def commands(repeats: int):
+    yield "command", "seconds", "peak memory", "train_seconds", "held-out regret"
+    for line in ("train", "train barcode", "train barcode --steps 16e6"):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, usage = whole_command(f"{line} --out=run", folder)
+            result = json.loads(Path(folder, "run", "result.json").read_text())
+        own = f"{result['train_seconds']:.1f}", f"{result['regret']:.3f}"
+        yield f"epl2rl {line}", f"{seconds:.1f}", gigabytes(usage), *own
+
+
+def workers(repeats: int):
+    yield "four barcode runs of", "one worker", "two workers", "ratio"
+    study = 'base = "barcode"\nseeds = [0, 1, 2, 3]\nconfig.steps = 12_800_000'
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "four.toml").write_text(study)
+        lines = (f"study four.toml --workers={n} --out={n}" for n in (1, 2))
+        one, two = (whole_command(line, folder)[0] for line in lines)
+    yield "12.8M steps", f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}x"
+
+
+def gigabytes(usage) -> str:
+    return f"{usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f} GB"
+
+
+GROUPS = {group.__name__: group for group in (peers, presets, sizes, interfaces, memory, commands, workers)}
 
 
 def show(name: str, repeats: int) -> None:
     print(f"\n### {name.capitalize()}\n")
     for n, row in enumerate(GROUPS[name](repeats)):
         print("|", " | ".join(row), "|" + ("" if n else "\n|" + "---|" * len(row)), flush=True)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
-    print(f"\nPeak memory of this group: {peak:.1f} GB.", flush=True)
+    peak = gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+    print(f"\nPeak memory of this group's own process: {peak}.", flush=True)
 
 
 if __name__ == "__main__":
