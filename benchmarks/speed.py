@@ -155,7 +155,12 @@ def interfaces(repeats: int):
     def row(name, call, count=1, steps=0):
         call()
         (seconds,) = in_turn(repeats, partial(timed, call, count))
-        return name, f"{steps / seconds:,.0f} steps/s" if steps else f"{seconds * 1000:,.{3 if seconds < 0.1 else 0}f} ms"
+        return (
+            name,
+            f"{steps / seconds:,.0f} steps/s"
+            if steps
+            else f"{seconds * 1000:,.{3 if seconds < 0.1 else 0}f} ms",
+        )
 
     def step(env, action):
         if env.step(action)[2] is True:
@@ -269,7 +274,10 @@ def gigabytes(usage) -> str:
     return f"{usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f} GB"
 
 
-GROUPS = {group.__name__: group for group in (peers, presets, sizes, interfaces, memory, commands, workers)}
+GROUPS = {
+    group.__name__: group
+    for group in (peers, presets, sizes, interfaces, memory, commands, workers)
+}
 
 
 def show(name: str, repeats: int) -> None:
