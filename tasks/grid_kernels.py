@@ -53,7 +53,7 @@ def reset(
 ) -> None:
     """Start episodes. Where the world has changed, lay out its tables and solve it."""
     horizon, restarts, swap_every = rules[0], rules[1] > 0, rules[2]
-    size, free = moves.shape[1], np.empty(len(starts), np.int64)
+    free = np.empty(len(starts), np.int64)
     for n, b in enumerate(lanes):
         episode = int(books[b, EPISODES])
         swapping = len(swap) > 0 and episode > 0 and episode % swap_every == 0
@@ -74,7 +74,7 @@ def reset(
             books[b, OPTIMUM], books[b, SHORTEST] = best
         elif restarts:
             books[b, OPTIMUM] = 0  # the whole visit's optimum was owed at its first step
-        row[b] = state[b] = free[int(luck[n, -1] * count)] % size
+        row[b] = state[b] = free[int(luck[n, -1] * count)]
         books[b, STEPS], books[b, EPISODES] = 0, episode + 1
 
 

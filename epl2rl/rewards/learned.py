@@ -76,7 +76,6 @@ class Scored(NamedTuple):
     features: Array
     raw: Array  # before arctan
     reward: Array
-    returns: Array
     advantage: Array
 
 
@@ -135,9 +134,7 @@ class LearnedReward(Reward):
         returns = lambda_returns(
             reward * self.spec.reward_scale, discount, following, ends, config.lam
         )
-        return Scored(
-            np.array(self._features), np.array(self._raw), reward, returns, returns - values
-        )
+        return Scored(np.array(self._features), np.array(self._raw), reward, returns - values)
 
     def backward(self, tape: Tape, scored: Scored, d_reward: Array) -> None:
         """Send back the meta-gradient `d_reward` [T, B], with the value and prediction losses."""
