@@ -7,6 +7,7 @@ Coordinate ascent on the mean return, from four starts. Prints arms for a study 
 
 import json
 import sys
+from functools import partial
 
 from epl2rl.build import build
 from epl2rl.runs.folder import RunFolder
@@ -48,7 +49,7 @@ ARMS = {
 }
 
 
-def score(preset: str, settings: dict, lanes: int) -> float:
+def score(preset: str, lanes: int, settings: dict, top: float) -> float:
     fixed = {
         "seed": SEED,
         "steps": 0,
@@ -67,19 +68,30 @@ def score(preset: str, settings: dict, lanes: int) -> float:
     return float(system.stream.tally.means()["return"])
 
 
-def tune(preset: str, start: dict, options: dict, lanes: int) -> tuple[float, dict]:
-    """Walk each way along each setting for as long as the score improves, until none does."""
-    best, top, before = start, score(preset, start, lanes), None
+def ascend(score, start: dict, options: dict) -> tuple[float, dict]:
+    """Walk each way along each setting for as long as the score improves, until none does.
+
+    `score(settings, top)` is told the best score so far.
+    """
+    best, top, before, tried = start, score(start, -float("inf")), None, [start]
     while best != before:
         before = best
         for name, values in options.items():
             at = values.index(best[name])
             for walk in (values[at + 1 :], values[:at][::-1]):
                 for value in walk:
-                    if (tried := score(preset, best | {name: value}, lanes)) <= top:
+                    if (settings := best | {name: value}) in tried:
                         break
-                    best, top = best | {name: value}, tried
+                    tried.append(settings)
+                    if (result := score(settings, top)) <= top:
+                        break
+                    best, top = settings, result
     return top, best
+
+
+def print_arm(name: str, top: float, settings: dict) -> None:
+    lines = (f"{key} = {json.dumps(value)}" for key, value in settings.items())
+    print(f"[arms.{name}]  # {top:.2f}", *lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":
@@ -92,12 +104,8 @@ if __name__ == "__main__":
         own, options = ARMS[arm]
         middle = {name: values[len(values) // 2] for name, values in options.items()}
         tried = [middle | own] if options is Q_LEARNER else [middle | s | own for s in starts]
-        top, best = max(
-            (tune(preset, s, options, lanes) for s in tried), key=lambda found: found[0]
-        )
+        found = [ascend(partial(score, preset, lanes), start, options) for start in tried]
+        top, best = max(found, key=lambda pair: pair[0])
         if arm == "extrinsic":  # later arms start from its best
             starts = [{name: best[name] for name in LEARNER}]
-        print(f"[arms.{arm}]  # {top:.2f}")
-        print(
-            *(f"{key} = {json.dumps(value)}" for key, value in best.items()), sep="\n", flush=True
-        )
+        print_arm(arm, top, best)

@@ -58,6 +58,7 @@ class DND(nn.Module):
         self.values = np.zeros((lanes, capacity, value_width), np.float32)
         self.cues = np.zeros((lanes, capacity, key_width), np.float32)
         self._all, self._cosine = np.arange(lanes), config.metric == "cosine"
+        self._weights = list(self.parameters())
         index = ExactIndex if config.index == "exact" else ApproximateIndex
         self.index = index(lanes, capacity, self.keys(self.cues[0, :1]).shape[1])
 
@@ -85,8 +86,9 @@ class DND(nn.Module):
 
     def refresh(self) -> None:
         """Re-encode every stored cue. Call it after each update of the encoder."""
-        lanes, slots = np.nonzero(np.arange(self.capacity) < self.sizes[:, None])
-        self.index.put(self.keys(self.cues[lanes, slots]), lanes, slots)
+        cues = self.cues[:, : self.sizes.max()]
+        keys = self.keys(cues.reshape(-1, self.key_width))
+        self.index.rekey(keys.reshape(*cues.shape[:2], keys.shape[1]))
 
     @property
     def sizes(self) -> Array:
@@ -117,8 +119,8 @@ class DND(nn.Module):
             return _host(self.blend(self.as_query(cues), *self.entries(lanes, slots)))
 
     def as_query(self, cues: Array) -> Tensor:
-        query = torch.as_tensor(cues)
-        return query.to(next(self.parameters(), query))
+        query = torch.from_numpy(cues)
+        return query.to(self._weights[0]) if self._weights else query
 
     def entries(self, lanes: Array, slots: Array) -> tuple[Array, Array, Array]:
         """Copies of the cues and values in `slots` [N, K], and which of them are present."""

@@ -36,6 +36,10 @@ class ExactIndex:
     def put(self, keys: Array, lanes: Array, slots: Array) -> None:
         self.keys[lanes, slots] = keys
 
+    def rekey(self, keys: Array) -> None:
+        """New keys [lanes, N, D] for every lane's first N slots, which cover those in use."""
+        self.keys[:, : keys.shape[1]] = keys
+
     def clear(self, lanes: Array) -> None:
         self.sizes[lanes] = 0
 
@@ -50,7 +54,7 @@ class ApproximateIndex(ExactIndex):
     whenever the largest lane has doubled, so a write costs a constant on average.
     """
 
-    START, PROBES = 4096, 16
+    START, PROBES = 4096, 10
 
     def __init__(self, lanes: int, capacity: int, width: int) -> None:
         super().__init__(lanes, capacity, width)
@@ -75,6 +79,11 @@ class ApproximateIndex(ExactIndex):
             self._remove(rows[self.cells.flat[rows] >= 0])
             self._add(rows)
 
+    def rekey(self, keys: Array) -> None:
+        super().rekey(keys)
+        self.cells[:] = -1
+        self.rebuild()
+
     def clear(self, lanes: Array) -> None:
         if len(self.centres):
             where, slots = np.nonzero(self.cells[lanes] >= 0)
@@ -96,8 +105,10 @@ class ApproximateIndex(ExactIndex):
     def _fit(self) -> None:
         self.fitted_at[...] = self.sizes.max()
         rows, count = self._rows(), int(4 * self.fitted_at**0.5)
-        sample = rows[:: max(1, len(rows) // (32 * count))]
-        means = faiss.Kmeans(self.keys.shape[2], count, niter=5, min_points_per_centroid=1)
+        sample = rows[
+            :: max(1, len(rows) // (128 * count))
+        ]  # with fewer, the cells come out uneven
+        means = faiss.Kmeans(self.keys.shape[2], count, niter=4, min_points_per_centroid=1)
         means.train(self.keys.reshape(-1, self.keys.shape[2])[sample])
         self.centres = means.centroids
         self.cells[:] = -1

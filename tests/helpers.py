@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,15 @@ KINDS = {
 
 def system_of(preset, overrides=None, **fields):
     return build(resolve(preset, (overrides or {}) | fields))
+
+
+def outputs_of(net, widths, x):
+    """A `LaneMLP` in plain torch, for autograd to check its gradients."""
+    shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
+    for n, flat in enumerate(net.weights.split([a * b for a, b in shapes], 1)):
+        layer = flat.reshape(-1, *shapes[n])
+        x = (x.relu() if n else x) @ layer[:, :-1] + layer[:, -1:]
+    return x
 
 
 def train(kind="a2c", out="run", overrides=None, **fields):

@@ -45,12 +45,11 @@ def run(kind, network, frames, state, d_outputs):
     outputs = [tape.step(frame).copy() for frame in frames]
     lanes = np.arange(len(state[0]))[::2]
     peeked, cell = tape.peek(frames[0].of(lanes), lanes)
-    recalled = torch.tensor(np.array([frame.recalled for frame in frames]), requires_grad=True)
-    tape.backward(d_outputs, recalled if recalled.numel() else None)
-    gradients = [p.grad for p in network.parameters()] + [recalled.grad] * bool(recalled.numel())
-    return [
-        np.array(x) for x in (outputs, peeked, cell, tape.state, *(g.numpy() for g in gradients))
-    ]
+    d_recalled = tape.backward(d_outputs, to_recalled=True)
+    gradients = [p.grad.numpy() for p in network.parameters()] + [d_recalled] * bool(
+        d_recalled.size
+    )
+    return [np.array(x) for x in (outputs, peeked, cell, tape.state, *gradients)]
 
 
 def case(lanes, hidden, reads, gate="learned", encoded=False, steps=6):

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import train
+import torch
+from helpers import system_of, train
 from PIL import Image
 
 import epl2rl
@@ -78,3 +79,28 @@ def test_bad_data_is_named(alphabets):
     load_classes.cache_clear()
     with pytest.raises(epl2rl.InputError, match=r"0\.png is not a readable image"):
         epl2rl.train("class-bandits", task={"data": alphabets})
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_key_encoders_gradient_matches_finite_differences(fused):
+    """Over a rollout of two and a half visits, so that each read is held for a while."""
+    agent = {"hidden": 4, "rollout": 25, "fused": fused}
+    system = system_of("class-bandits", lanes=3, agent=agent, memory={"temperature": 1})
+    for _ in range(3):
+        system.collect()
+    recurrent = system.agent.recurrent
+    weight, tape = recurrent.dictionary.encoder.weight, recurrent.tape
+    d_outputs, direction = torch.randn(tape.outputs.shape), torch.randn_like(weight)
+    recurrent.backward(tape, d_outputs.numpy())
+
+    @torch.no_grad()
+    def objective(size):
+        recalled = torch.tensor(np.array([frame.recalled for frame in tape.frames]))
+        weight.add_(size * direction)
+        for t, lanes, blend, _ in recurrent._reads:
+            recalled[t:, lanes] = blend()
+        weight.sub_(size * direction)
+        return (recurrent.network(tape.frames, tape.start, recalled)[0] * d_outputs).double().sum()
+
+    slope = (objective(0.003) - objective(-0.003)) / 0.006
+    assert (weight.grad * direction).sum().item() == pytest.approx(slope.item(), rel=0.02)

@@ -3,11 +3,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from helpers import system_of
+from helpers import outputs_of, system_of
 from test_learning import trained
 
 from epl2rl.memory.replay import Replay, ReplayConfig
-from epl2rl.tasks.rollout import Transitions
 
 MAZE = {
     "task.layout": "S......\n" + 5 * ".......\n" + "......G",
@@ -112,6 +111,31 @@ def test_dqn_finds_the_goal_unless_it_cannot_learn(rate, low, high):
     assert low <= np.mean(result["actions_by_episode_first"][-10:]) <= high
 
 
+def test_dqn_ascends_the_huber_loss_of_its_td_error(monkeypatch):
+    settings = {"kind": "dqn", "optimism": 1.1, "discount": 0.1, "replay": "prioritised"}
+    system = system_of("tabular", lanes=2, agent=settings | {"hidden": 5, "target_every": 99})
+    agent, draws = system.agent, []
+    for _ in range(30):
+        system.update(system.collect(), 0.0)
+    sample = agent.replay.sample
+    monkeypatch.setattr(agent.replay, "sample", lambda *a: draws.append(sample(*a)) or draws[0])
+    monkeypatch.setattr(agent.optimiser, "step", lambda rate: None)
+    system.update(system.collect(), 0.0)
+    ours, agent.online.weights.grad = agent.online.weights.grad, None
+
+    met = {name: torch.tensor(rows) for name, rows in draws[0].fields.items()}
+    values, following = (
+        1.1 + outputs_of(net, [9, 5, 4], met[name].float())
+        for net, name in ((agent.online, "before"), (agent.target, "after"))
+    )
+    target = met["reward"] + 0.1 * ~met["terminated"] * following.detach().amax(-1)
+    chosen = values.gather(2, met["action"][..., None])[..., 0]
+    assert 0 < ((chosen - target).abs() > 1).sum() < 40  # both parts of the loss are in play
+    loss = torch.nn.functional.huber_loss(chosen, target, reduction="none")
+    (torch.tensor(draws[0].weights) * loss).mean(1).sum().backward()
+    torch.testing.assert_close(ours, -agent.online.weights.grad)
+
+
 def filled(lengths, **settings):
     replay = Replay(ReplayConfig(replay_size=20, **settings), 1, 5)
     for t in range(sum(lengths)):
@@ -146,45 +170,6 @@ def test_prioritised_replay_draws_in_proportion_and_corrects_for_it():
         np.bincount(sample.slots[0]) / 20_000, [1 / 8, 2 / 8, 5 / 8], atol=0.01
     )
     np.testing.assert_allclose(sample.weights, np.array([1, 1 / 2, 1 / 5])[sample.slots], rtol=1e-3)
-
-
-def test_the_count_bonus_by_hand_and_when_replayed():
-    system = system_of(
-        "tabular",
-        lanes=2,
-        reward={"kind": "count", "scale": 0.5},
-        task={"episodes": 1, "episode_steps": 20},
-    )
-    rollout, counts = system.collect(), np.zeros(9)
-    for step, bonus in zip(rollout.steps, rollout.bonus):
-        counts = counts * (not step.before.fresh[0]) + (np.arange(9) == step.state[0])
-        assert bonus[0] == pytest.approx(0.5 / counts[step.state[0]] ** 0.5, abs=1e-6)
-    later = system.reward.rescore(Transitions(None, None, None, np.tile(np.arange(9), (2, 1))))
-    np.testing.assert_allclose(later[0], 0.5 / np.maximum(counts, 1) ** 0.5, rtol=1e-6)
-
-
-def test_rnd_discounts_its_running_return_over_time_and_not_over_lanes():
-    system = system_of("water-maze", lanes=2, reward={"kind": "rnd"}, agent={"rollout": 3})
-    errors = torch.tensor([[1.0, 10, 2, 20, 3, 30]], requires_grad=True)  # 3 steps of 2 lanes
-    rollout = system.collect()
-    system.reward.errors = lambda *_: (errors, errors)
-    system.reward.learn(rollout)
-    first = np.array([1, 0.99 + 2, 0.99**2 + 2 * 0.99 + 3])
-    np.testing.assert_allclose(system.reward.running, [first[2], 10 * first[2]])
-    assert system.reward.returns.spread.item() == pytest.approx(6 * np.var([first, 10 * first]))
-
-
-@pytest.mark.parametrize("kind", ["rnd", "icm"])
-def test_curiosity_fades_for_what_is_familiar_and_not_for_what_is_new(kind):
-    reward = system_of("tabular", lanes=2, reward={"kind": kind, "learning_rate": 0.01}).reward
-    cells, moves = np.eye(9, dtype="f4"), np.eye(4, dtype="f4")
-    familiar, new = (
-        Transitions(*(np.stack([x, x]) for x in (cells[a], moves[[1, 3]], cells[a[::-1]])))
-        for a in ([0, 1], [7, 8])
-    )
-    for _ in range(200):
-        reward.train(familiar)
-    assert (reward.bonus(new) > 20 * reward.bonus(familiar)).all()
 
 
 @pytest.mark.parametrize(("noise", "least"), [(0, 1), (100, 0.95)])

@@ -186,8 +186,7 @@ class ActorCritic(Agent):
         if self.config.algorithm == "ppo":
             norm = self._ppo(batch, progress, rate)
         else:
-            gradient = self.gradient(tape.outputs, batch, progress)
-            tape.backward(gradient, self.recurrent.differentiable_recall())
+            self.recurrent.backward(tape, self.gradient(tape.outputs, batch, progress))
             norm = self.optimiser.step(rate)
         if self._learns_keys and self.recurrent.dictionary is not None:
             self.recurrent.dictionary.refresh()
@@ -209,9 +208,7 @@ class ActorCritic(Agent):
                 )
                 unclipped = (ratio - 1) * np.sign(part.advantage) < config.ppo_clip
                 part = part._replace(advantage=part.advantage * ratio * unclipped)
-                recalled = self.recurrent.differentiable_recall()
-                recalled = None if recalled is None else recalled[:, lanes]
-                tape.backward(self.gradient(tape.outputs, part, progress), recalled)
+                self.recurrent.backward(tape, self.gradient(tape.outputs, part, progress), lanes)
                 norm = self.optimiser.step(rate)
         return norm
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -15,7 +14,7 @@ from epl2rl.maths.policies import epsilon_greedy
 from epl2rl.maths.returns import td_target
 from epl2rl.memory.replay import Replay, ReplayConfig
 from epl2rl.nets.adam import Adam
-from epl2rl.nets.encoders import LaneMLP
+from epl2rl.nets.lane_mlp import LaneMLP
 from epl2rl.tasks import Spec, Step, View
 from epl2rl.tasks.rollout import Rollout, Transitions
 
@@ -32,6 +31,8 @@ class DqnConfig(ReplayConfig, AgentConfig):
     """Discount of the return, which runs to the end of the episode."""
     epsilon: float = Field(0.1, ge=0, le=1)
     """Chance of a random action."""
+    optimism: float = 0.0
+    """Added to the network's outputs, so that every action's value starts near this."""
     batch: int = Field(20, ge=1, le=65_536)
     """Transitions in an update."""
     rollout: PositiveInt = 4
@@ -72,7 +73,7 @@ class Dqn(Restarting):
 
     @property
     def knowledge(self) -> Array:
-        return self.online.weights.numpy(force=True)
+        return self.online.rows
 
     @knowledge.setter
     def knowledge(self, weights: Array) -> None:
@@ -83,13 +84,12 @@ class Dqn(Restarting):
         self.optimiser.reset(lanes)
         self.replay.clear(lanes)
 
-    @torch.no_grad()
     def choose(self, view: View) -> Array:
         if view.reading.size:
-            self.target.weights[view.reading] = self.online.weights[view.reading]
-        values = self.online(torch.from_numpy(view.inputs[:, None, : self._spec.observation]))
+            self.target.rows[view.reading] = self.online.rows[view.reading]
+        values = self.online(view.inputs[:, None, : self._spec.observation])[-1]
         luck = self.rng.random((2, len(values)))
-        return epsilon_greedy(values.numpy()[:, 0], self.config.epsilon, luck)
+        return epsilon_greedy(values[:, 0], self.config.epsilon, luck)
 
     def update(self, step: Step, signal: Array, view: View) -> None:
         seen = np.s_[:, : self._spec.observation]  # one-hots, so a byte each will do
@@ -109,20 +109,18 @@ class Dqn(Restarting):
         chosen, reward = self._codes[drawn["action"]], drawn["reward"]
         if self._rescore:
             reward = reward + self._rescore(Transitions(before, chosen, after, drawn["state"]))
-        with torch.no_grad():
-            following = self.target(torch.from_numpy(after)).amax(-1).numpy()
-        values = self.online(torch.from_numpy(before))
-        target = td_target(
-            reward, np.float32(self.config.discount) * ~drawn["terminated"], following
-        )
-        error = target - np.einsum("bna,bna->bn", values.numpy(force=True), chosen)
+        activity, optimism = self.online(before), self.config.optimism
+        following = self.target(after)[-1].transpose(2, 0, 1).copy().max(0) + optimism
+        discount = np.float32(self.config.discount) * ~drawn["terminated"]
+        value = np.einsum("bna,bna->bn", activity[-1], chosen) + optimism
+        error = td_target(reward, discount, following) - value
         huber = weights * error.clip(-1, 1) / self.config.batch
-        values.backward(torch.from_numpy(huber[..., None] * chosen))
+        self.online.backward(activity, huber[..., None] * chosen)
         self.optimiser.step(self.config.learning_rate)
         self.replay.prioritise(slots, error)
         self.updates += 1
         if self.updates % self.config.target_every == 0:
-            self.target.weights.data.copy_(self.online.weights.data)
+            self.target.rows[:] = self.online.rows
         return {"td_error": float(np.abs(error).mean())}
 
     def report(self, lanes: Array) -> dict[str, Array]:

@@ -80,8 +80,9 @@ class Tabular(Restarting):
 @kernel
 def _rows(q: Array, state: Array) -> Array:
     rows = np.empty((len(q), q.shape[2]))
-    for b, a in np.ndindex(rows.shape):
-        rows[b, a] = q[b, state[b], a]
+    for b in range(len(q)):
+        for a in range(q.shape[2]):
+            rows[b, a] = q[b, np.uint64(state[b]), a]
     return rows
 
 

@@ -132,7 +132,7 @@ def _agent(config: Config, stream: Stream, reward: Reward | None, rng: Generator
     elif isinstance(own, DqnConfig):
         rescore = reward.rescore if isinstance(reward, Counts) else None
         if isinstance(reward, Curiosity):
-            reward.deferred, rescore = True, reward.train
+            reward.deferred, rescore = True, reward.rescore
         agent = Dqn(own, spec, lanes, rng, rescore)
     elif isinstance(own, SubgoalConfig):
         assert isinstance(stream.task, Grid)

@@ -1,14 +1,10 @@
-"""Feed-forward networks: observation encoders, and small networks with weights for each lane."""
+"""Feed-forward encoders of observations."""
 
-from itertools import pairwise
 from math import prod
 
-import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor, nn
 
-from epl2rl.maths.jit import Array
 from epl2rl.tasks import Spec
 
 
@@ -45,28 +41,3 @@ class ObservationEncoder(nn.Module):
         return torch.cat([features, rows[:, self.spec.observation :]], 1).unflatten(
             0, inputs.shape[:-1]
         )
-
-
-class LaneMLP(nn.Module):
-    """Independent ReLU networks, one for each row of `weights`, on inputs [learners, N, width]."""
-
-    def __init__(self, learners: int, widths: list[int], rng: Generator) -> None:
-        super().__init__()
-        self._shapes = [shape for a, b in pairwise(widths) for shape in ((a, b), (1, b))]
-        self._sizes = [prod(shape) for shape in self._shapes]
-        self._bounds = np.repeat(np.repeat(widths[:-1], 2) ** -0.5, self._sizes)
-        self.weights = nn.Parameter(torch.empty(learners, sum(self._sizes)))
-        self.reset(np.arange(learners), rng)
-
-    def reset(self, learners: Array, rng: Generator) -> None:
-        """Draw new weights as `nn.Linear` would."""
-        luck = rng.random((len(learners), len(self._bounds)), np.float32)
-        self.weights.numpy(force=True)[learners] = (2 * luck - 1) * self._bounds
-
-    def forward(self, x: Tensor) -> Tensor:
-        parts = [
-            p.view(-1, *shape) for p, shape in zip(self.weights.split(self._sizes, 1), self._shapes)
-        ]
-        for n in range(0, len(parts), 2):
-            x = torch.bmm(x.relu() if n else x, parts[n]) + parts[n + 1]
-        return x

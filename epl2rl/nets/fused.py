@@ -5,7 +5,6 @@ from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from epl2rl.maths.jit import Array
 from epl2rl.nets import kernels
@@ -84,15 +83,14 @@ class FusedTape(Tape):
         """The last step's reinstatement gates, [B, reads * H]."""
         return self._gates[len(self.frames) - 1, :, 4 * self.network.hidden :]
 
-    def backward(self, d_outputs: Array, recalled: Tensor | None = None) -> None:
+    def backward(self, d_outputs: Array, to_recalled: bool = False) -> Array:
         onward, d_x, d_recalled = [], self._unwanted, self._unwanted
         if self._encoder is not None:
             x = self._encoder(torch.from_numpy(np.array([frame.inputs for frame in self.frames])))
             d_x = _aligned(*x.shape)
             onward.append((x, torch.from_numpy(d_x)))
-        if recalled is not None:
-            d_recalled = _aligned(*recalled.shape)
-            onward.append((recalled, torch.from_numpy(d_recalled)))
+        if to_recalled:
+            d_recalled = np.empty_like(self._squashed[: len(self.frames)])
         d_weight, d_head = kernels.backward(
             *(d_outputs, self._rows, self._gates, self._squashed, self._fresh, self._h, self._c),
             *(self._weight, self._head, self._scratch, self._back),
@@ -107,3 +105,4 @@ class FusedTape(Tape):
                 tensor.grad += torch.from_numpy(gradient)
         if onward:
             torch.autograd.backward(*zip(*onward))
+        return d_recalled

@@ -95,7 +95,13 @@ class Tape:
             self.step(frame)
         return self.outputs
 
-    def backward(self, d_outputs: Array, recalled: Tensor | None = None) -> None:
-        """Add to each `.grad`, and send gradients on through `recalled` [T, B, reads * H]."""
-        outputs = self.network(self.frames, self.start, recalled)[0]
+    def backward(self, d_outputs: Array, to_recalled: bool = False) -> Array:
+        """Add to each `.grad`. If asked, returns the gradient of what was recalled, [T, B, ...]."""
+        recalled = self.network.tensor(np.array([frame.recalled for frame in self.frames]))
+        outputs = self.network(self.frames, self.start, recalled.requires_grad_(to_recalled))[0]
         outputs.backward(self.network.tensor(d_outputs))
+        return (
+            np.zeros((*d_outputs.shape[:2], 0))
+            if recalled.grad is None
+            else recalled.grad.cpu().numpy()
+        )

@@ -1,5 +1,7 @@
 """A network and its dictionary, following the stream. Policies and reward networks both use it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -42,6 +44,15 @@ class Record(NamedTuple):
         )
 
 
+class LearnedRead(NamedTuple):
+    """A read under learned keys, kept so that the encoder can be trained through it."""
+
+    t: int
+    lanes: Array
+    blend: Callable[[], Tensor]
+    value: Tensor
+
+
 class Recurrent:
     saved = ("state", "context", "recalled", "dictionary")
 
@@ -66,8 +77,7 @@ class Recurrent:
         )
         self._all, self._never = np.arange(lanes), np.zeros(lanes, bool)
         self._stores = int(dictionary is None or dictionary.config.stores == "c")
-        self._learns_keys = dictionary is not None and dictionary.encoder is not None
-        self._reads: list[tuple[int, Array, Array, tuple[Array, Array, Array]]] = []
+        self._reads: list[LearnedRead] = []
 
     @property
     def state(self) -> State:
@@ -115,32 +125,36 @@ class Recurrent:
 
     def _read(self, lanes: Array, cue: Array, for_real: bool) -> tuple[Array, Array]:
         """New copies of the held context and recalled vector; earlier frames keep the old ones."""
-        cues, rows = self._per_part(lanes, cue)
-        if self.memory is None:
+        (cues, rows), memory = self._per_part(lanes, cue), self.memory
+        if memory is None:
             return _with_rows(self.context, lanes, cues), self.recalled
-        value, found = self.memory.recall(cues, rows, for_real)
+        if for_real and isinstance(memory, DND) and memory.encoder is not None:
+            found = memory.search(cues, rows)
+            blend = partial(memory.blend, memory.as_query(cues), *memory.entries(rows, found.slots))
+            self._reads.append(LearnedRead(len(self.tape.frames), lanes, blend, blended := blend()))
+            value = blended.numpy(force=True)
+        else:
+            value, found = memory.recall(cues, rows, for_real)
         match = np.empty((len(rows), 2), np.float32)
         match[:, 0], match[:, 1] = found.strength, found.slots[:, 0] >= 0
         if self._route == "input":
             return _with_rows(
                 self.context, lanes, np.hstack([match, np.tanh(value)])
             ), self.recalled
-        if self._learns_keys and for_real and self.dictionary is not None:
-            entries = self.dictionary.entries(rows, found.slots)
-            self._reads.append((len(self.tape.frames), lanes, cues, entries))
         return _with_rows(self.context, lanes, match), _with_rows(self.recalled, lanes, value)
 
-    def differentiable_recall(self) -> Tensor | None:
-        """This rollout's recalled vectors [T, B, reads * H] as a function of the key encoder."""
-        if not self._reads or self.dictionary is None:
-            return None
-        table = [self.network.tensor(self.tape.frames[0].recalled)]
-        source = np.tile(self._all, (len(self.tape.frames), 1))
-        for t, lanes, cues, entries in self._reads:
-            source[t:, lanes] = sum(map(len, table)) + np.arange(len(lanes))
-            value = self.dictionary.blend(self.dictionary.as_query(cues), *entries)
-            table.append(value.reshape(len(lanes), -1))
-        return torch.nn.functional.embedding(self.network.tensor(source).long(), torch.cat(table))
+    def backward(self, tape: Tape, d_outputs: Array, lanes: Array | slice = np.s_[:]) -> None:
+        """Go back through a tape of this rollout's `lanes`, and on to any encoder of keys."""
+        d_recalled = tape.backward(d_outputs, bool(self._reads))
+        if not self._reads:
+            return
+        held, stop, values, gradients = np.zeros_like(self.recalled), len(d_outputs), [], []
+        for t, reading, blend, blended in reversed(self._reads):  # each is held until the next
+            values.append(blended if tape is self.tape else blend())  # a replay has newer weights
+            held[lanes] += d_recalled[t:stop].sum(0)
+            gradients.append(self.network.tensor(held[reading]).view_as(blended))
+            held[reading], stop = 0, t
+        torch.autograd.backward(values, gradients)
 
     def record(self) -> Record:
         h, c = self.tape.start

@@ -29,8 +29,8 @@ class Counts(Reward):
         state = step.state if self._tabular else self._bucket(step.inputs[:, : len(self._hash)])
         return _count(self.counts, state, step.before.fresh, self._scale)
 
-    def rescore(self, transitions: Transitions) -> Array:
-        state = transitions.state if self._tabular else self._bucket(transitions.after)
+    def rescore(self, replayed: Transitions) -> Array:
+        state = replayed.state if self._tabular else self._bucket(replayed.after)
         return self._scale / np.sqrt(np.maximum(self.counts[self._lanes, state], 1))
 
 

@@ -1,16 +1,15 @@
 """Bonuses for prediction error: RND (Burda et al. 2018) and ICM (Pathak et al. 2017)."""
 
 from abc import abstractmethod
-from typing import cast
 
 import numpy as np
-import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import nn
 
 from epl2rl.maths.jit import Array
+from epl2rl.maths.policies import Categorical
 from epl2rl.nets.adam import Adam
-from epl2rl.nets.encoders import LaneMLP
+from epl2rl.nets.lane_mlp import LaneMLP
 from epl2rl.rewards.reward import CuriosityConfig, Reward
 from epl2rl.tasks import Spec, Step
 from epl2rl.tasks.rollout import Rollout, Transitions
@@ -23,11 +22,12 @@ class Moments:
         self.count = np.zeros((learners, 1, 1))
         self.mean, self.spread = np.zeros((2, learners, 1, width))
 
-    def add(self, rows: Array) -> None:
-        self.count += rows.shape[1]
-        before = rows - self.mean
+    def add(self, rows: Array, counted: Array) -> None:
+        """Take in the rows where `counted` [learners, N] is true; each learner needs one."""
+        self.count += counted.sum(1)[:, None, None]
+        before = (rows - self.mean) * counted[..., None]
         self.mean += before.sum(1, keepdims=True) / self.count
-        self.spread += (before * (rows - self.mean)).sum(1, keepdims=True)
+        self.spread += np.einsum("bnw,bnw->bw", before, rows - self.mean)[:, None]
 
     def deviation(self) -> Array:
         """Shrunk toward 1 by one pseudo-observation, so that it is sane from the first step."""
@@ -45,56 +45,58 @@ class Curiosity(Reward):
     ) -> None:
         self.config, self.spec, self.restarts, self.rng = config, spec, restarts, rng
         self._learners = lanes if restarts else 1
-        self.nets = nn.ModuleList(LaneMLP(self._learners, widths, rng) for widths in self.widths())
+        self._nets = [LaneMLP(self._learners, widths, rng) for widths in self.widths()]
+        self.nets = nn.ModuleList(self._nets)
         self.optimiser = Adam(self.nets.parameters(), np.inf, self._learners)
-        self.deferred = False  # set for an agent that calls `train` on what it replays
-        self._seen: list[Transitions] = []
+        self.deferred = False  # set for an agent that calls `rescore` on what it replays
+        self.begin()
 
     @abstractmethod
     def widths(self) -> list[list[int]]:
         """The layers of each network."""
 
     @abstractmethod
-    def errors(self, before: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
-        """The surprise and the loss of each transition."""
-
-    def bonus(self, transitions: Transitions) -> Array:
-        with torch.no_grad():
-            return (
-                self.config.scale * self.errors(*map(torch.from_numpy, transitions[:3]))[0].numpy()
-            )
+    def surprise(self, met: Transitions, weight: Array | None = None) -> Array:
+        """[learners, N]. A `weight` for each also sets the gradients of minus the weighted loss."""
 
     def restart(self, lanes: Array) -> None:
         self.optimiser.reset(lanes)
-        for net in self.nets:
-            cast(LaneMLP, net).reset(lanes, self.rng)
+        for net in self._nets:
+            net.reset(lanes, self.rng)
 
     def begin(self) -> None:
-        self._seen = []
+        self._seen: list[Transitions] = []
+        self._since = np.zeros((self._learners, 1), int)  # the step of the rollout when each began
 
     def score(self, step: Step) -> Array:
         if self.restarts and step.before.reading.size:
             self.restart(step.before.reading)
+            self._since[step.before.reading] = len(self._seen)
         seen, acted = self.spec.observation, self.spec.observation + self.spec.actions
         parts = step.before.inputs[:, :seen], step.inputs[:, seen:acted], step.inputs[:, :seen]
         self._seen.append(Transitions(*(x.reshape(self._learners, -1, x.shape[1]) for x in parts)))
-        return 0 * step.reward if self.deferred else self.bonus(self._seen[-1]).ravel()
+        if self.deferred:
+            return 0 * step.reward
+        return self.config.scale * self.surprise(self._seen[-1]).ravel()
 
     def learn(self, rollout: Rollout) -> None:
         met = Transitions(*(np.concatenate(part, 1) for part in [*zip(*self._seen)][:3]))
-        self.track(met)
+        own = np.arange(met.after.shape[1]) >= self._since  # not of the visit before a restart
+        self.track(met, own)
         if not self.deferred:
-            self.train(met)
+            self._train(met, own)
 
-    def track(self, met: Transitions) -> None:
+    def track(self, met: Transitions, own: Array) -> None:
         """Keep any running statistics of a rollout's transitions, which are in order of time."""
 
-    def train(self, transitions: Transitions) -> Array:
-        """One step of the networks. Returns the bonuses from before it."""
-        surprise, loss = self.errors(*map(torch.from_numpy, transitions[:3]))
-        loss.backward(torch.full_like(loss, -1 / loss.shape[1]))
+    def rescore(self, replayed: Transitions) -> Array:
+        """The bonuses of these transitions. The networks then take a step on them."""
+        return self._train(replayed, np.ones(replayed.after.shape[:2], bool))
+
+    def _train(self, met: Transitions, own: Array) -> Array:
+        surprise = self.surprise(met, own / own.sum(1, np.float32, keepdims=True))
         self.optimiser.step(self.config.learning_rate)
-        return self.config.scale * surprise.numpy(force=True)
+        return self.config.scale * surprise
 
 
 class Rnd(Curiosity):
@@ -107,7 +109,7 @@ class Rnd(Curiosity):
         self, config: CuriosityConfig, spec: Spec, lanes: int, restarts: bool, rng: Generator
     ) -> None:
         super().__init__(config, spec, lanes, restarts, rng)
-        self._target, self._predictor = self.nets[0].requires_grad_(False), self.nets[1]
+        self._target, self._predictor = self._nets
         self.optimiser = Adam(self._predictor.parameters(), np.inf, self._learners)
         self.observed = Moments(self._learners, spec.observation)
         self.returns, self.running = Moments(self._learners, 1), np.zeros(lanes)
@@ -115,11 +117,17 @@ class Rnd(Curiosity):
     def widths(self) -> list[list[int]]:
         return 2 * [[self.spec.observation, self.config.hidden, self.config.hidden]]
 
-    def errors(self, before: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
-        mean, deviation = self.observed.mean.astype("f4"), self.observed.deviation().astype("f4")
-        x = torch.from_numpy(((after.numpy() - mean) / deviation).clip(-5, 5))
-        error = (self._predictor(x) - self._target(x)).square().mean(-1)
-        return error / torch.from_numpy(self.returns.deviation()[..., 0].astype("f4")), error
+    def errors(self, after: Array, weight: Array | None = None) -> Array:
+        x = after - self.observed.mean.astype("f4")
+        x /= self.observed.deviation().astype("f4")
+        activity = self._predictor(x.clip(-5, 5, x))
+        gap = self._target(x)[-1] - activity[-1]
+        if weight is not None:
+            self._predictor.backward(activity, 2 / self.config.hidden * weight[..., None] * gap)
+        return np.einsum("bnh,bnh->bn", gap, gap) / self.config.hidden
+
+    def surprise(self, met: Transitions, weight: Array | None = None) -> Array:
+        return self.errors(met.after, weight) / self.returns.deviation()[..., 0].astype("f4")
 
     def restart(self, lanes: Array) -> None:
         super().restart(lanes)
@@ -127,18 +135,20 @@ class Rnd(Curiosity):
         self.returns.reset(lanes)
         self.running[lanes] = 0
 
-    @torch.no_grad()
-    def track(self, met: Transitions) -> None:
-        self.observed.add(met.after)
-        errors, returns = self.errors(*map(torch.from_numpy, met[:3]))[1].numpy(), []
-        for error in np.split(errors, errors.size // len(self.running), 1):  # step by step
+    def track(self, met: Transitions, own: Array) -> None:
+        self.observed.add(met.after, own)
+        errors, returns = self.errors(met.after) * own, []
+        for error in errors.reshape(self._learners, len(self._seen), -1).swapaxes(0, 1):
             self.running = self.DISCOUNT * self.running + error.ravel()
             returns.append(self.running.reshape(self._learners, -1, 1))
-        self.returns.add(np.concatenate(returns, 1))
+        self.returns.add(np.concatenate(returns, 1), own)
 
 
 class Icm(Curiosity):
-    """The error of a forward model, in features that are trained to tell the action."""
+    """The error of a forward model, in features that are trained to tell the action.
+
+    The loss is 0.8 of the action's cross-entropy (or squared error) and 0.2 of that surprise.
+    """
 
     saved = ("rng", "nets", "optimiser")
 
@@ -150,18 +160,25 @@ class Icm(Curiosity):
             [width + spec.actions, width, width],
         ]
 
-    def errors(self, before: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
-        encode, inverse, forward = self.nets
-        now, then = encode(before).tanh(), encode(after).tanh()
-        surprise = (forward(torch.cat([now.detach(), action], -1)) - then.detach()).square().sum(
-            -1
-        ) / 2
-        if not torch.is_grad_enabled():
-            return surprise, surprise
-        guess = inverse(torch.cat([now, then], -1))
+    def surprise(self, met: Transitions, weight: Array | None = None) -> Array:
+        encode, inverse, forward = self._nets
+        encoding = encode(np.concatenate([met.before, met.after], 1))
+        features = np.tanh(encoding[-1])
+        now, then = np.split(features, 2, 1)
+        forecast = forward(np.concatenate([now, met.action], 2))
+        gap = then - forecast[-1]
+        if weight is not None:
+            forward.backward(forecast, 0.2 * weight[..., None] * gap)
+            guess = inverse(np.concatenate([now, then], 2))
+            d_guess = 0.8 * weight[..., None] * self._toward(met.action, guess[-1])
+            d_features = np.split(inverse.backward(guess, d_guess, onward=True), 2, 2)
+            encode.backward(encoding, np.concatenate(d_features, 1) * (1 - features**2))
+        return np.einsum("bnh,bnh->bn", gap, gap) / 2
+
+    def _toward(self, action: Array, guess: Array) -> Array:
+        """Minus the gradient of the inverse model's loss."""
         if self.spec.controls:
-            mistake = (guess - action).square().sum(-1)
-        else:
-            parts = [part.log_softmax(-1) for part in guess.split(self.spec.choices, -1)]
-            mistake = -(torch.cat(parts, -1) * action).sum(-1)
-        return surprise, 0.8 * mistake + 0.2 * surprise
+            return 2 * (action - guess)
+        policy, logits = Categorical(self.spec.choices), guess.reshape(-1, guess.shape[2])
+        taken = action.nonzero()[2].reshape(len(logits), -1) - policy.edges[:-1]
+        return policy.gradient(logits, taken, np.ones(len(logits), "f4"), 0.0).reshape(guess.shape)

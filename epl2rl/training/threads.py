@@ -1,4 +1,4 @@
-"""How many threads a run uses."""
+"""How a run uses the machine: its threads, and a GPU's convolutions."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ def threads(config: Config) -> Iterator[None]:
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
     try:
-        yield
+        # By default cuDNN does not repeat its results, and rounds too coarsely for shaping.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            yield
     finally:
         numba.set_num_threads(before[1])
         torch.set_num_threads(before[0])

@@ -1,0 +1,1 @@
+"""The benchmarks. Each group yields the rows of one table, its header first."""
