@@ -1,12 +1,13 @@
 """Tune each arm of the `replay` study alike, on its first maze and a seed that it does not report.
 
-    python benchmarks/tune_dqn.py rnd plain optimistic
+    python benchmarks/tune_dqn.py rnd-fixed plain-recent table-optimistic-prioritised
 
-Coordinate ascent on wasted actions. Fixed replay comes first, and the other rules start from its
-best. Prints arms for the study's file.
+Coordinate ascent on wasted actions. Each other replay rule starts from fixed replay's best. The
+recent window stays at the paper's three episodes. Prints arms for the study's file.
 """
 
 import sys
+from functools import cache
 
 import numpy as np
 from tune import SEED, ascend, print_arm
@@ -25,6 +26,11 @@ DQN = {
     "agent.target_every": (1, [1, 5, 25]),
     "agent.hidden": (64, [32, 64, 128]),
 }
+TABLE = {
+    "agent.epsilon": (0.03, DQN["agent.epsilon"][1]),
+    "agent.learning_rate": (0.001, [0.0001, *DQN["agent.learning_rate"][1]]),
+    "agent.hidden": (0, [0]),
+}
 EXPLORATION = {
     "rnd": {
         "reward.scale": (0.03, [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]),
@@ -34,8 +40,9 @@ EXPLORATION = {
     "optimistic": {"agent.optimism": (1, [0.1, 0.3, 1, 2, 4])},
 }
 RULES = {
-    "shrinking": {"agent.replay_final": (100, [30, 100, 300, 1000])},
-    "recent": {"agent.replay_episodes": (3, [1, 3, 10, 30])},
+    "fixed": {},
+    "shrinking": {"agent.replay_final": (100, [30, 100, 300])},
+    "recent": {},
     "prioritised": {
         "agent.replay_alpha": (0.6, [0.3, 0.6, 1]),
         "agent.replay_beta": (0.4, [0, 0.4, 1]),
@@ -58,17 +65,19 @@ def score(settings: dict, top: float) -> float:
     return -np.where(stream.epoch, done, 2 * LIMIT).mean()
 
 
-def tuned(name: str, start: dict, space: dict) -> dict:
-    first = {key: value for key, (value, _) in space.items()}
-    top, best = ascend(score, first | start, {key: values for key, (_, values) in space.items()})
-    print_arm(name, top, best)
+@cache
+def tuned(family: str, rule: str) -> dict:
+    network, _, exploration = family.rpartition("-")
+    space = RULES[rule] | EXPLORATION[exploration] | DQN | (TABLE if network == "table" else {})
+    start = {key: value for key, (value, _) in space.items()}
+    start |= {"reward.kind": "rnd" if exploration == "rnd" else "extrinsic", "agent.rollout": 1}
+    start |= {} if rule == "fixed" else tuned(family, "fixed")
+    options = {key: values for key, (_, values) in space.items()}
+    top, best = ascend(score, start | {"agent.replay": rule}, options)
+    print_arm(f"{family}-{rule}", top, best)
     return best
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        space = EXPLORATION[name] | DQN
-        kind = {"reward.kind": "rnd" if name == "rnd" else "extrinsic", "agent.rollout": 1}
-        fixed = tuned(f"{name}-fixed", kind | {"agent.replay": "fixed"}, space)
-        for rule, own in RULES.items():
-            tuned(f"{name}-{rule}", fixed | {"agent.replay": rule}, own | space)
+    for arm in sys.argv[1:]:
+        tuned(*arm.rsplit("-", 1))

@@ -1,4 +1,4 @@
-"""Random kills, deliberate breakage and clean installs: `pytest -m slow`."""
+"""Random kills, deliberate breakage, and read-only and clean installs: `pytest -m slow`."""
 
 import os
 import random
@@ -102,6 +102,23 @@ def test_the_tests_catch_deliberate_breakage(file, right, wrong, tests):
         text=True,
     )
     assert "1 failed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("home_mode", [0o755, 0o555])
+def test_a_read_only_install_trains_and_caches_kernels_where_it_can(home_mode):
+    shutil.copytree(ROOT / "epl2rl", "site/epl2rl", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in Path("site").rglob("*"):
+        path.chmod(0o555)
+    Path("home").mkdir(home_mode)
+    env = {"PYTHONPATH": str(Path("site").absolute()), "HOME": str(Path("home").absolute())}
+    bound = ["setpriv", "--bounding-set=-dac_override"] * (os.getuid() == 0)  # or root could write
+    command = [*bound, sys.executable, "-m", "epl2rl", "train", "barcode", "--steps=1e3"]
+    first, second = (
+        subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
+        for _ in range(2)
+    )
+    assert "Compiling" in first and ("Compiling" in second) == (home_mode == 0o555)
+    assert not list(Path("site").rglob("__pycache__"))
 
 
 @pytest.mark.parametrize("source", ["wheel-without-links", "git"])

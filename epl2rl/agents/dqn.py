@@ -14,17 +14,17 @@ from epl2rl.maths.policies import epsilon_greedy
 from epl2rl.maths.returns import td_target
 from epl2rl.memory.replay import Replay, ReplayConfig
 from epl2rl.nets.adam import Adam
-from epl2rl.nets.lane_mlp import LaneMLP
+from epl2rl.nets.lane_mlp import LaneMLP, LaneTable
 from epl2rl.tasks import Spec, Step, View
 from epl2rl.tasks.rollout import Rollout, Transitions
 
 
 class DqnConfig(ReplayConfig, AgentConfig):
-    """A deep Q-network with one hidden layer."""
+    """A deep Q-network with one hidden layer, or none."""
 
     kind: Literal["dqn"] = "dqn"
-    hidden: int = Field(32, ge=1, le=4096)
-    """ReLU units."""
+    hidden: int = Field(32, ge=0, le=4096)
+    """ReLU units. 0 is a table over states."""
     learning_rate: PositiveFloat = 0.001
     """Adam's step size."""
     discount: float = Field(0.95, ge=0, lt=1)
@@ -65,8 +65,9 @@ class Dqn(Restarting):
     ) -> None:
         super().__init__(lanes, rng)
         self.config, self._spec, self._rescore = config, spec, rescore
-        widths = [spec.observation, config.hidden, spec.actions]
-        self.online, self.target = LaneMLP(lanes, widths, rng), LaneMLP(lanes, widths, rng)
+        widths = [n for n in (spec.observation, config.hidden, spec.actions) if n]
+        kind = LaneMLP if config.hidden else LaneTable
+        self.online, self.target = kind(lanes, widths, rng), kind(lanes, widths, rng)
         self.optimiser, self.updates = Adam(self.online.parameters(), 10.0, lanes), 0
         self.replay = Replay(config, lanes, spec.episodes)
         self._codes = np.eye(spec.actions, dtype=np.float32)

@@ -8,6 +8,7 @@ from typing import Any
 from numba.core import event
 
 from epl2rl.cli import tables
+from epl2rl.maths.jit import OPTIONS
 from epl2rl.presets import PRESETS, STUDIES, describe
 from epl2rl.schema import InputError
 
@@ -19,7 +20,8 @@ class CompileNotice(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self.told:
-            log.info("Compiling kernels. This takes some seconds, on first use only.")
+            when = "on first use only" if OPTIONS["cache"] else "each time; set NUMBA_CACHE_DIR"
+            log.info("Compiling kernels. This takes some seconds, %s.", when)
         self.told = True
 
     def on_end(self, _: event.Event) -> None:

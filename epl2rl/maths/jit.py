@@ -9,9 +9,19 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
 
+
+def _can_cache() -> bool:
+    """Numba caches beside the source or else in the home folder, and fails if both are read-only."""
+    try:
+        numba.njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
 # Only fused multiply-adds. With the rest of fastmath NaNs would vanish, and a kernel that has
 # just been compiled would round differently from the same one loaded from the cache.
-OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
+OPTIONS = {"cache": _can_cache(), "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def kernel(function: Kernel) -> Kernel:

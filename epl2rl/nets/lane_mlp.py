@@ -1,11 +1,12 @@
 """Small ReLU networks with weights for each lane, at sizes where autograd would cost the most."""
 
 from itertools import accumulate, pairwise
+from typing import cast
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import nn
+from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array, kernel
 from epl2rl.maths.matmul import matmul
@@ -47,6 +48,18 @@ class LaneMLP(nn.Module):
             if start:
                 d *= x > 0
         self.weights.grad = torch.from_numpy(gradient)
+        return d
+
+
+class LaneTable(LaneMLP):
+    """One layer, zero at first and with no bias: on one-hot inputs, no state moves another."""
+
+    def reset(self, learners: Array, rng: Generator) -> None:
+        self.rows[learners] = 0
+
+    def backward(self, activity: list[Array], d_outputs: Array, onward: bool = False) -> Array:
+        d = super().backward(activity, d_outputs, onward)
+        cast(Tensor, self.weights.grad)[:, -d_outputs.shape[2] :] = 0
         return d
 
 
