@@ -31,9 +31,10 @@ from epl2rl.rewards.reward import (
 )
 from epl2rl.schema import InputError, Section, unknown
 from epl2rl.tasks.bandits import BarcodeConfig, ClassesConfig, CompositionalConfig
+from epl2rl.tasks.choice import ChoiceConfig
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
 from epl2rl.tasks.gym_task import GymConfig
-from epl2rl.tasks.trials import ChoiceConfig, TwoStepConfig
+from epl2rl.tasks.two_step import TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
 OWN = "module:factory"

@@ -145,9 +145,7 @@ class DND(nn.Module):
     def store(self, cues: Array, values: Array, lanes: Array) -> Array:
         keys, slots = self.keys(cues), np.full(len(lanes), -1)
         if self.config.repeat != "append":
-            if kernels.repeats(
-                lanes, len(self._all)
-            ):  # equal keys in one call: the last one stands
+            if kernels.repeats(lanes, len(self._all)):  # of equal keys, the last one stands
                 tagged = np.column_stack([lanes.astype(np.float32), keys + 0])
                 rows = tagged.view(f"V{tagged.strides[0]}").ravel()[::-1]
                 _, first, group = np.unique(rows, return_index=True, return_inverse=True)

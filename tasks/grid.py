@@ -43,9 +43,7 @@ class Grid(Task):
         self.leads = np.zeros((lanes, states, actions), np.uint32)
         self.pays, self.ends = np.zeros((lanes, states)), np.zeros((lanes, states), bool)
         self.row, self.state = np.zeros((2, lanes), np.int64)
-        self.books, self._all = np.zeros((lanes, 6)), np.arange(lanes)
-
-        self._ones = np.ones(lanes)
+        self.books, self._all, self._ones = np.zeros((lanes, 6)), np.arange(lanes), np.ones(lanes)
 
         shown = int(self._moving.sum())
         width = size if config.position == "cell" else rows + columns

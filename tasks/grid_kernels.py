@@ -128,14 +128,11 @@ def step(
         books[b, STEPS] += 1
         measures[0, b] = first * books[b, OPTIMUM] - pays[b, to]
         measures[1, b] = 1 - first * books[b, SHORTEST]
-        measures[2, b] = first and not books[b, SOLVED]
-        best = (
-            ended[b] and pays[b, to] == books[b, OPTIMUM] and books[b, STEPS] == books[b, SHORTEST]
-        )
-        measures[3, b] = (
-            best - books[b, WAS_BEST]
-        )  # so that a visit's sum is its last step's `best`
-        books[b, WAS_BEST], books[b, SOLVED] = best, best or books[b, SOLVED]
+        measures[2, b] = first & (books[b, SOLVED] == 0)
+        best = ended[b] & (pays[b, to] == books[b, OPTIMUM])
+        best &= books[b, STEPS] == books[b, SHORTEST]
+        measures[3, b] = best - books[b, WAS_BEST]  # so a visit's sum is its last step's `best`
+        books[b, WAS_BEST], books[b, SOLVED] = best, max(best, books[b, SOLVED])
     return reward, ended, measures
 
 
@@ -149,7 +146,7 @@ def observe(
     for n, b in enumerate(lanes):
         held = row[b] >= rows * columns
         cell = row[b] - held * rows * columns
-        y, x = divmod(cell, columns)
+        y, x = divmod(np.int32(cell), np.int32(columns))
         if by_cell:
             seen[n, cell] = 1
         else:

@@ -32,9 +32,7 @@ class Observations:
                 self._add(part, (*path, key))
             return
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(
-                int
-            )
+            sizes = _options(space)
             width, encode = int(sizes.sum()), _one_hots(sizes, np.ravel(space.start).astype(int))
         elif isinstance(space, spaces.Box | spaces.MultiBinary):
             width, encode = int(np.prod(space.shape)), self._numbers(space)
@@ -69,6 +67,10 @@ class Observations:
         return np.ascontiguousarray(np.concatenate(parts, 1))
 
 
+def _options(space: Any) -> Array:
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
+
+
 def _one_hots(sizes: Array, starts: Array) -> Callable[[list[Any]], Array]:
     edges, width = np.cumsum(sizes) - sizes, sizes.sum()
 
@@ -96,9 +98,7 @@ class Actions:
     def __init__(self, space: Any) -> None:
         self._space, self.choices, self.controls = space, tuple[int, ...](), 0
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            self.choices = tuple(
-                np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-            )
+            self.choices = tuple(_options(space).tolist())
         elif isinstance(space, spaces.MultiBinary):
             self.choices = (2,) * int(np.prod(space.shape))
         elif isinstance(space, spaces.Box):

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import SeedSequence, default_rng
 
-from epl2rl.maths.jit import Array, kernel
+from epl2rl.maths.jit import Array
 from epl2rl.schema import RunError
+from epl2rl.tasks import stream_kernels as kernels
 from epl2rl.tasks.cues import Cues, per_visit
 from epl2rl.tasks.recurrence import Recurrence, history
 from epl2rl.tasks.tally import Tally
@@ -117,7 +118,7 @@ class Stream:
         rows = {len(observation), len(reward), len(terminated), len(truncated)}
         if rows != {self.lanes} or observation.shape[1:] != self._width:
             raise self._misshapen("step")
-        inputs, episode_end, over, ended = _advance(
+        inputs, episode_end, over, ended = kernels.advance(
             *(observation, action.reshape(self.lanes, -1), reward, terminated),
             *(truncated, self._edges, self._limits),
             *(self.spec.inputs, self.clock, self.totals["return"]),
@@ -144,7 +145,7 @@ class Stream:
         )
 
     def _misshapen(self, method: str) -> RunError:
-        """The kernels below do not check their indices."""
+        """The kernels do not check their indices."""
         wanted = f"a row for each lane, with observations of width {self.spec.observation}"
         return RunError(f"{type(self.task).__name__}.{method} must give {wanted}")
 
@@ -156,7 +157,9 @@ class Stream:
 
     def _end_episodes(self, lanes: Array) -> None:
         if self.spec.episodes:
-            _count_episodes(self.tally.episodes, self._scored(lanes), self.exposure, self.clock)
+            kernels.count_episodes(
+                self.tally.episodes, self._scored(lanes), self.exposure, self.clock
+            )
 
     def _end_visits(self, lanes: Array) -> Array:
         """Score these lanes' visits and move them on. Returns where an epoch ended."""
@@ -189,73 +192,7 @@ class Stream:
         observation = self.task.reset(resetting)
         if observation.shape != (len(resetting), *self._width):
             raise self._misshapen("reset")
-        _restart(inputs, observation, resetting, reading, fresh, self.clock)
+        kernels.restart(inputs, observation, resetting, reading, fresh, self.clock)
         if reading.size and self.spec.cue:
             cue[reading, 0] = self.task.cue(reading)
         return View(inputs, self._state(), cue, fresh, reading)
-
-
-@kernel
-def _advance(
-    observation: Array,
-    action: Array,
-    reward: Array,
-    terminated: Array,
-    truncated: Array,
-    edges: Array,
-    limits: Array,
-    width: int,
-    clock: Array,
-    earned: Array,
-) -> tuple[Array, Array, Array, bool]:
-    """Tick the clocks and build the next inputs. Returns them, and what has ended."""
-    steps, episodes, episode_steps, shown = limits[0], limits[1], limits[2], limits[3]
-    lanes, seen = observation.shape
-    inputs = np.zeros((lanes, width), np.float32)
-    episode_end, over, ended = np.zeros(lanes, np.bool_), np.zeros(lanes, np.bool_), False
-    for b in range(lanes):
-        clock[b, 0] += 1
-        clock[b, 2] += 1
-        clock[b, 3] += reward[b]
-        earned[b] += reward[b]
-        end = terminated[b] or truncated[b] or clock[b, 2] == episode_steps or clock[b, 0] == steps
-        clock[b, 1] += end
-        episode_end[b], over[b] = end, clock[b, 0] == steps or (end and clock[b, 1] == episodes)
-        ended |= end
-        for i in range(seen):
-            inputs[b, i] = observation[b, i]
-        for i in range(action.shape[1]):
-            if len(edges):
-                inputs[b, edges[i] + int(action[b, i])] = 1
-            else:
-                inputs[b, seen + i] = min(max(action[b, i], -1), 1)
-        inputs[b, width - 3], inputs[b, width - 2] = reward[b] * shown, end
-        if steps:
-            inputs[b, width - 1] = clock[b, 0] / steps
-        else:
-            within = 0 if end else clock[b, 2] / (episode_steps or clock[b, 2] + 100)
-            inputs[b, width - 1] = (clock[b, 1] + within) / episodes
-    return inputs, episode_end, over, ended
-
-
-@kernel
-def _restart(
-    inputs: Array, observation: Array, resetting: Array, reading: Array, fresh: Array, clock: Array
-) -> None:
-    for n, b in enumerate(resetting):
-        clock[b, 2] = clock[b, 3] = 0
-        for i in range(inputs.shape[1] if fresh[b] else 0):
-            inputs[b, i] = 0
-        for i in range(observation.shape[1]):
-            inputs[b, i] = observation[n, i]
-    for b in reading:
-        clock[b, 0] = clock[b, 1] = inputs[b, -1] = 0
-
-
-@kernel
-def _count_episodes(table: Array, lanes: Array, exposure: Array, clock: Array) -> None:
-    for b in lanes:
-        row = table[min(exposure[b], 1), int(clock[b, 1]) - 1]
-        row[0] += 1
-        row[1] += clock[b, 3]
-        row[2] += clock[b, 2]

@@ -11,7 +11,7 @@ import numpy as np
 
 import epl2rl
 from epl2rl.build import build
-from epl2rl.runs.files import read_checkpoint
+from epl2rl.runs.checkpoint import read_checkpoint
 from epl2rl.sources import resolve
 
 ROOT = Path(__file__).parent.parent

@@ -12,7 +12,8 @@ from epl2rl.build import check
 from epl2rl.cli import parser
 from epl2rl.cli.flags import parse_flags
 from epl2rl.sources import resolve
-from epl2rl.studies.expand import expand, read_study
+from epl2rl.studies.expand import expand
+from epl2rl.studies.plan import read_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))

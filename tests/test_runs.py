@@ -15,7 +15,8 @@ from helpers import KINDS, ROOT, assert_same_run, start, train, wait_for
 import epl2rl
 from epl2rl import InputError, RunError
 from epl2rl.build import build
-from epl2rl.runs.files import FORMAT, claimed, read_checkpoint, write_checkpoint
+from epl2rl.runs.checkpoint import FORMAT, read_checkpoint, write_checkpoint
+from epl2rl.runs.files import claimed
 from epl2rl.runs.folder import RunFolder
 from epl2rl.sources import resolve, to_toml
 from epl2rl.training.system import System

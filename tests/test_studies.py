@@ -15,8 +15,9 @@ from scipy import stats
 import epl2rl
 from epl2rl.cli import main
 from epl2rl.presets import STUDIES, describe
-from epl2rl.studies.expand import expand, read_study
+from epl2rl.studies.expand import expand
 from epl2rl.studies.gather import time_to_reach
+from epl2rl.studies.plan import read_study
 
 BASE = """
 base = "barcode"

@@ -24,7 +24,7 @@ class DqnConfig(ReplayConfig, AgentConfig):
 
     kind: Literal["dqn"] = "dqn"
     hidden: int = Field(32, ge=0, le=4096)
-    """ReLU units. 0 is a table over states."""
+    """ReLU units. 0 is linear in the observation, which on cells is a table."""
     learning_rate: PositiveFloat = 0.001
     """Adam's step size."""
     discount: float = Field(0.95, ge=0, lt=1)

@@ -21,7 +21,7 @@ from epl2rl.schema import InputError
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.references import play_reference, references_for
 from epl2rl.tasks.tally import Tally
-from epl2rl.tasks.trials import TwoStep
+from epl2rl.tasks.two_step import TwoStep
 from epl2rl.training.system import System
 
 

@@ -1,16 +1,12 @@
 """What learners that restart held at the end of their first visit, set against the truth."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from epl2rl.analysis.canvas import draw_grid, figure, label, mark_cell
 from epl2rl.maths.jit import Array
-from epl2rl.maths.planning import steps_to, value_iteration
 from epl2rl.tasks.grid import Grid
-from epl2rl.tasks.grid_kernels import KEY, SHORTEST
-from epl2rl.tasks.layout import STEPS, Layout
+from epl2rl.tasks.grid_kernels import SHORTEST
 
 
 def judge(found: dict[str, Array], world: Grid) -> dict[str, Array]:
@@ -47,72 +43,3 @@ def describe(found: dict[str, Array]) -> dict[str, Any]:
             for cells, support in zip(found["candidates"], found["evidence"])
         ]
     return result
-
-
-def draw(found: dict[str, Array], world: Grid, discount: float, path: Path) -> None:
-    if "q" in found:
-        _values(found["q"][0], world, discount, path)
-    elif "candidates" in found:
-        _evidence(found, world, path)
-    elif "replays" in found:
-        with figure(path) as ((axes,),):
-            axes.plot(1 + np.arange(found["replays"].shape[1]), found["replays"].mean(0))
-            label(axes, "episode", "draws of its transitions, mean over lanes")
-
-
-def _layout(world: Grid, lane: int) -> Layout:
-    """With the lane's own walls, which may have been drawn at random."""
-    marks = world.config.grid.marks
-    moves = enumerate(Layout(marks).moves().tolist())
-    walls = {
-        frozenset((a, b)) for a, row in moves for b in row if b not in (a, *world.moves[lane, a])
-    }
-    return Layout(marks, frozenset(walls))
-
-
-def _values(q: Array, world: Grid, discount: float, path: Path) -> None:
-    layout = _layout(world, 0)
-    exact = value_iteration(world.leads[0], world.pays[0], world.ends[0], discount)[: len(q)]
-    live = ~world.ends[0, : len(q)] & world.config.floor
-    with figure(path, 1, 2, (8, 3.8)) as (panels,):
-        for axes, table, title in zip(
-            panels, (q, exact), ("learned, first lane", "value iteration")
-        ):
-            values = np.where(live, table.max(1), np.nan)
-            image = draw_grid(
-                axes, layout, values, cmap="YlGn", vmin=min(0, exact.min()), vmax=exact[live].max()
-            )
-            for cell in np.flatnonzero(live & (np.ptp(table, 1) > 0) & (not world.config.permute)):
-                (y, x) = divmod(cell, layout.marks.shape[1])
-                (down, across) = STEPS[table[cell].argmax()]
-                axes.arrow(
-                    x - 0.2 * across,
-                    y - 0.2 * down,
-                    0.3 * across,
-                    0.3 * down,
-                    head_width=0.1,
-                    color="black",
-                )
-            axes.set_title(title)
-        image.figure.colorbar(image, ax=panels, label="value", shrink=0.8)
-
-
-def _evidence(found: dict[str, Array], world: Grid, path: Path) -> None:
-    count, size = min(3, len(found["evidence"])), found["evidence"].shape[1]
-    with figure(path, 1, count, (3.2 * count, 3.2)) as (panels,):
-        for lane, axes in enumerate(panels):
-            layout, cells = _layout(world, lane), np.flatnonzero(found["candidates"][lane])
-            image = draw_grid(axes, layout, found["evidence"][lane], cmap="Oranges", vmin=0)
-            ends, route = world.ends[lane, :size], [int(world.row[lane])]
-            for targets in [*(np.arange(size) == cell for cell in cells[:1]), ends]:
-                cost = steps_to(world.moves[lane], ends, targets, np.zeros(size))
-                while 0 < cost[route[-1]] < np.inf:
-                    route.append(min(world.moves[lane, route[-1]], key=cost.__getitem__))
-            axes.plot(*np.divmod(route, layout.marks.shape[1])[::-1], color="tab:blue")
-            if KEY in world.roles:
-                mark_cell(axes, layout, world.key_cells()[lane])
-            axes.set_title(f"lane {lane} found: {', '.join(map(str, cells[:6])) or 'none'}")
-            image.figure.colorbar(image, ax=axes, shrink=0.7)
-        image.figure.suptitle(
-            "evidence for each cell, the route through the one found, and the true subgoal (star)"
-        )

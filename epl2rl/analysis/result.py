@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from epl2rl.analysis import findings
+from epl2rl.analysis import finding_figures, findings
 from epl2rl.analysis.evaluate import evaluate, on_cpu, references, scores
 from epl2rl.build import build_stream
 from epl2rl.config import Config
@@ -34,7 +34,7 @@ def _own_visits(config: Config, system: System, figure: Path) -> dict[str, Any]:
     world = build_stream(config).task
     assert isinstance(world, Grid)
     per_lane = tally.means(per_lane=True) | findings.judge(found, world)
-    findings.draw(found, world, getattr(config.agent, "discount", 0.9), figure)
+    finding_figures.draw(found, world, getattr(config.agent, "discount", 0.9), figure)
     means = {name: float(values.mean()) for name, values in per_lane.items()}
     described = findings.describe(found)
     return means | scores(tally) | described | {"per_lane": per_lane, "references": {}}

@@ -46,14 +46,11 @@ class Recorder:
         self._truth = self._locate()
         self._room = psutil.virtual_memory().total / 4
         if probe:
-            probe.on_store = lambda lanes, task, cells: self.stored.append(
-                (
-                    lanes,
-                    *(self._truth[name][lanes] for name in ("epoch", "exposure")),
-                    task,
-                    cells.copy(),
-                )
-            )
+            probe.on_store = self._note_write
+
+    def _note_write(self, lanes: Array, task: Array, cells: Array) -> None:
+        epoch, exposure = self._truth["epoch"][lanes], self._truth["exposure"][lanes]
+        self.stored.append((lanes, epoch, exposure, task, cells.copy()))
 
     def _locate(self) -> dict[str, Array]:
         stream = self._system.stream

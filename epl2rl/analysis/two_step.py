@@ -89,6 +89,5 @@ def fit_choices(trials: Trials, cued: Array) -> dict[str, float]:
         fit = minimize(loss, np.zeros(4), jac=True, method="L-BFGS-B", bounds=4 * [(-50, 50)])
         fits.append((fit.fun, rate, fit.x))
     _, rate, weights = min(fits, key=lambda fit: fit[0])
-    return {f"weight_{k}": float(w) for k, w in zip(STRATEGIES, weights)} | {
-        "choice_rate": float(rate)
-    }
+    named = {f"weight_{k}": float(w) for k, w in zip(STRATEGIES, weights)}
+    return named | {"choice_rate": float(rate)}

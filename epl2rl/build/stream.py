@@ -21,12 +21,13 @@ from epl2rl.tasks.bandits import (
     CompositionalBandit,
     CompositionalConfig,
 )
+from epl2rl.tasks.choice import ChoiceConfig, ContextualChoice
 from epl2rl.tasks.classes import load_classes
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
 from epl2rl.tasks.cues import Cues, Examples, FromTask
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.gym_task import GymConfig, GymTask
-from epl2rl.tasks.trials import ChoiceConfig, ContextualChoice, TwoStep, TwoStepConfig
+from epl2rl.tasks.two_step import TwoStep, TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
 Weights: TypeAlias = dict[str, Array]

@@ -69,6 +69,7 @@ def evaluate(args: Namespace, _: dict[str, Any]) -> None:
 
 def study(args: Namespace, overrides: dict[str, Any]) -> int:
     from epl2rl.studies import run as studies
+    from epl2rl.studies.dry_run import dry_run
 
     seeds = args.seeds.strip("[]").split(",") if args.seeds else None
     given = {
@@ -78,7 +79,7 @@ def study(args: Namespace, overrides: dict[str, Any]) -> int:
         "trust_code": args.trust_code,
     }
     if args.dry_run:
-        tables.print_frame("Runs", studies.dry_run(args.source, overrides, **given))
+        tables.print_frame("Runs", dry_run(args.source, overrides, **given))
         return 0
     outcome = studies.study(args.source, overrides, launcher=args.launcher, **given)
     if outcome.report:

@@ -11,7 +11,7 @@ Kernel: TypeAlias = Callable[..., Any]
 
 
 def _can_cache() -> bool:
-    """Numba caches beside the source or else in the home folder, and fails if both are read-only."""
+    """Numba caches beside the source, or else under the home folder; both may be read-only."""
     try:
         numba.njit(cache=True)(_can_cache)
     except RuntimeError:

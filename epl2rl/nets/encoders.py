@@ -38,6 +38,5 @@ class ObservationEncoder(nn.Module):
             image = rows[:, offset : offset + prod(shape)].reshape(-1, *shape)
             parts.append(encode(image.permute(0, 3, 1, 2)))
         features = sum(parts[1:], parts[0]).relu()
-        return torch.cat([features, rows[:, self.spec.observation :]], 1).unflatten(
-            0, inputs.shape[:-1]
-        )
+        joined = torch.cat([features, rows[:, self.spec.observation :]], 1)
+        return joined.unflatten(0, inputs.shape[:-1])

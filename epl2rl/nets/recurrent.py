@@ -138,9 +138,8 @@ class Recurrent:
         match = np.empty((len(rows), 2), np.float32)
         match[:, 0], match[:, 1] = found.strength, found.slots[:, 0] >= 0
         if self._route == "input":
-            return _with_rows(
-                self.context, lanes, np.hstack([match, np.tanh(value)])
-            ), self.recalled
+            shown = np.hstack([match, np.tanh(value)])
+            return _with_rows(self.context, lanes, shown), self.recalled
         return _with_rows(self.context, lanes, match), _with_rows(self.recalled, lanes, value)
 
     def backward(self, tape: Tape, d_outputs: Array, lanes: Array | slice = np.s_[:]) -> None:

@@ -11,15 +11,8 @@ from time import strftime
 from typing import Any
 
 from epl2rl.config import Config
-from epl2rl.runs.files import (
-    claimed,
-    read_checkpoint,
-    read_json,
-    replacing,
-    to_json,
-    write_checkpoint,
-    write_text,
-)
+from epl2rl.runs.checkpoint import read_checkpoint, write_checkpoint
+from epl2rl.runs.files import claimed, read_json, replacing, to_json, write_text
 from epl2rl.schema import InputError, RunError
 from epl2rl.sources import differences, resolve, to_toml
 

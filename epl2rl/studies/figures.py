@@ -72,26 +72,15 @@ def _band(axes: Axes, n: int, name: str, curves: Sequence[pd.Series]) -> None:
 
 
 def _by_exposure(arms: list[Arm], path: Path) -> None:
-    example = next(iter(arms[0].results.values()))
-    name = headline(example)
+    name = headline(next(iter(arms[0].results.values())))
     key = f"{name}_by_exposure"
     with figure(path, size=WIDE, pdf=True) as ((axes,),):
         for n, arm in enumerate(arms):
-            _band(
-                axes,
-                n,
-                arm.name,
-                [pd.Series(r.get(key, []), dtype=float) for r in arm.results.values()],
-            )
-        references = {
-            policy: {
-                key: pd.DataFrame(
-                    r["references"][policy][key] for r in arms[0].results.values()
-                ).mean()
-            }
-            for policy in example["references"]
-        }
-        draw_references(axes, references, key)
+            curves = [pd.Series(r.get(key, []), dtype=float) for r in arm.results.values()]
+            _band(axes, n, arm.name, curves)
+        played = [result["references"] for result in arms[0].results.values()]
+        means = {p: {key: pd.DataFrame(own[p][key] for own in played).mean()} for p in played[0]}
+        draw_references(axes, means, key)
         label(axes, "exposure", f"{name} per visit, held-out tasks")
 
 
@@ -101,12 +90,8 @@ def _learning(arms: list[Arm], path: Path) -> None:
             for n, arm in enumerate(arms):
                 key = f"return_{visits}"
                 logged = [rows for rows in arm.curves.values() if key in rows]
-                _band(
-                    axes,
-                    n,
-                    arm.name,
-                    [rows.set_index(rows.env_steps / 1e6)[key] for rows in logged],
-                )
+                curves = [rows.set_index(rows.env_steps / 1e6)[key] for rows in logged]
+                _band(axes, n, arm.name, curves)
             label(axes, "environment steps (millions)", f"return on {visits} visits", legend=False)
         drawn = [axes for axes in panels if axes.lines]
         for axes in set(panels) - set(drawn):

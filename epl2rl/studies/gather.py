@@ -11,7 +11,8 @@ import pandas as pd
 from epl2rl.runs.files import read_json
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError
-from epl2rl.studies.expand import Job, Study, run_folder
+from epl2rl.studies.expand import Job, run_folder
+from epl2rl.studies.plan import Study
 from epl2rl.studies.worker import lesion_file
 
 MANIFEST = "study.json"

@@ -10,20 +10,18 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, TypeAlias
 
-import pandas as pd
-
-from epl2rl.build import build
 from epl2rl.config import Config
 from epl2rl.runs.files import claimed, to_json, write_text
 from epl2rl.runs.folder import RunFolder
 from epl2rl.runs.wandb_tracker import WandbTracker, check_login
 from epl2rl.schema import InputError
 from epl2rl.studies import local, slurm
-from epl2rl.studies.expand import Job, Study, expand, read_study
+from epl2rl.studies.expand import Job, expand
 from epl2rl.studies.gather import MANIFEST, manifest
+from epl2rl.studies.plan import Study, read_study
 from epl2rl.studies.report import Report, report
 from epl2rl.studies.worker import is_done
-from epl2rl.training.threads import cores, threads
+from epl2rl.training.threads import cores
 
 log = logging.getLogger("epl2rl")
 Source: TypeAlias = str | Path
@@ -37,7 +35,7 @@ class Outcome:
     report: Report | None  # none if no run has finished
 
 
-def _prepare(
+def prepare(
     source: Source,
     overrides: Overrides,
     out: Source | None,
@@ -67,14 +65,14 @@ def study(
     launcher: Literal["local", "slurm"] = "local",
 ) -> Outcome:
     """Run a shipped study or a study file, or whatever part of it `out` still lacks."""
-    plan, folder, jobs = _prepare(source, overrides, out, workers, seeds, trust_code)
+    plan, folder, jobs = prepare(source, overrides, out, workers, seeds, trust_code)
     for settings in {job.config.wandb.mode: job.config.wandb for job in jobs}.values():
         check_login(settings)
     if launcher == "slurm":
         slurm.check_available()
     failures: dict[str, str] = {}
     with claimed(folder, MANIFEST), _sigterm_as_interrupt():
-        write_text(folder / MANIFEST, to_json(manifest(plan, jobs), indent=1))
+        write_text(folder / MANIFEST, to_json(listed := manifest(plan, jobs), indent=1))
         todo = [job for job in jobs if not is_done(job)]
         log.info("%s: %d runs, %d of them to do", folder, len(jobs), len(todo))
         loads = [bool(getattr(job.config.reward, "load", None)) for job in todo]
@@ -84,31 +82,23 @@ def study(
             if launcher == "slurm":
                 endings = slurm.launch(wave, folder / "slurm", plan.slurm, workers)
             else:
-                endings = local.launch(wave, workers or _workers(jobs))
+                endings = local.launch(wave, workers or default_workers(jobs))
             with closing(endings):
                 for job, cause in endings:
                     count += 1
                     ending = f"failed: {cause}" if cause else "done"
-                    log.info(
-                        "[%d/%d, %.0f s] %s %s",
-                        count,
-                        len(jobs),
-                        perf_counter() - started,
-                        job.name,
-                        ending,
-                    )
+                    seconds = perf_counter() - started
+                    log.info("[%d/%d, %.0f s] %s %s", count, len(jobs), seconds, job.name, ending)
                     if cause:
                         failures[job.name] = cause
-        write_text(
-            folder / MANIFEST, to_json(manifest(plan, jobs) | {"failures": failures}, indent=1)
-        )
+        write_text(folder / MANIFEST, to_json(listed | {"failures": failures}, indent=1))
         written = report(folder) if any(RunFolder(job.folder).finished for job in jobs) else None
         if written and jobs[0].config.wandb.mode != "disabled":
             _publish(plan, jobs[0].config, folder, written)
     return Outcome(folder, failures, written)
 
 
-def _workers(jobs: list[Job]) -> int:
+def default_workers(jobs: list[Job]) -> int:
     return max(1, cores() // (jobs[0].config.threads or 1))
 
 
@@ -132,53 +122,3 @@ def _sigterm_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def dry_run(
-    source: Source,
-    overrides: Overrides = None,
-    /,
-    *,
-    out: Source | None = None,
-    workers: int | None = None,
-    seeds: Sequence[Any] | None = None,
-    trust_code: bool = False,
-) -> pd.DataFrame:
-    """The study's runs and rough times, from a moment of each arm's training. Writes nothing."""
-    _, _, jobs = _prepare(source, overrides, out, workers, seeds, trust_code)
-    timed: dict[tuple[str, str], float] = {}
-    rows, total = [], 0.0
-    for job in jobs:
-        state = "done" if is_done(job) else "started" if job.folder.exists() else "new"
-        key = job.task, job.arm
-        if state != "done" and key not in timed and len(timed) < 30:
-            timed[key] = _seconds(job)
-        seconds = 0.0 if state == "done" else timed.get(key, sum(timed.values()) / len(timed))
-        rows.append((job.name, state, f"{seconds:.0f} s"))
-        total += seconds
-    count = min(workers or _workers(jobs), len(jobs))
-    rows.append((f"{len(jobs)} runs on {count} workers", "", f"{total / count / 60:.1f} min"))
-    return pd.DataFrame(rows, columns=["run", "state", "about"])
-
-
-def _seconds(job: Job) -> float:
-    """Episodes count as lasting to their time limit, or for 100 steps if they have none."""
-    config = job.config
-    with threads(config):
-        system = build(config)
-        laps = []
-        for _ in range(8):  # the first ones load kernels
-            started = perf_counter()
-            system.update(system.collect(), 0.0)
-            laps.append(perf_counter() - started)
-        system.stream.task.close()
-    spec = system.stream.spec
-    per_step = sum(sorted(laps)[2:6]) / 4 / system.rollout_steps / config.lanes
-    epoch = (
-        spec.steps or spec.episodes * (spec.episode_steps or 100)
-    ) * system.stream.recurrence.visits
-    evaluation = epoch * config.eval.lanes * config.eval.epochs / 2
-    trained = (
-        config.lanes * epoch * config.epochs if config.epochs else (config.steps or 0) + evaluation
-    )
-    return 2 + per_step * (trained + evaluation * len(job.lesions))

@@ -52,13 +52,7 @@ def differences_table(task: str, differences: pd.DataFrame) -> pd.DataFrame:
     own, rows = differences[differences.task == task], []
     counts = own.groupby(["arm", "minus"]).n.max()
     for r in own.itertuples():
-        p = (
-            ""
-            if not isfinite(r.p_holm)
-            else " (p<0.001)"
-            if r.p_holm < 0.001
-            else f" (p={r.p_holm:.3f})"
-        )
+        p = " (p<0.001)" if r.p_holm < 0.001 else f" (p={r.p_holm:.3f})" * isfinite(r.p_holm)
         rows.append(((r.arm, r.minus, counts[r.arm, r.minus]), r.metric, interval(r, "+") + p))
     return _wide(rows, ["arm", "minus", "n"])
 
