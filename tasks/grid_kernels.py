@@ -132,7 +132,7 @@ def step(
         best = ended[b] & (pays[b, to] == books[b, OPTIMUM])
         best &= books[b, STEPS] == books[b, SHORTEST]
         measures[3, b] = best - books[b, WAS_BEST]  # so a visit's sum is its last step's `best`
-        books[b, WAS_BEST], books[b, SOLVED] = best, max(best, books[b, SOLVED])
+        books[b, WAS_BEST], books[b, SOLVED] = best, best | (books[b, SOLVED] > 0)
     return reward, ended, measures
 
 
