@@ -65,9 +65,9 @@ class ApproximateIndex(ExactIndex):
     def search(self, queries: Array, lanes: Array, k: int) -> tuple[Array, Array]:
         if not len(self.centres):
             return super().search(queries, lanes, k)
-        _, cells = faiss.knn(queries, self.centres, self.PROBES)
+        gaps, cells = faiss.knn(queries, self.centres, self.PROBES)
         lists = cells + lanes[:, None] * len(self.centres)
-        found = self._file.search_preassigned(queries, k, lists, None)
+        found = self._file.search_preassigned(queries, k, lists, gaps)
         return _slots(*found, self.keys.shape[1])
 
     def put(self, keys: Array, lanes: Array, slots: Array) -> None:
