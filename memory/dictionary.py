@@ -53,6 +53,8 @@ class DND(nn.Module):
         self.config = config = MemoryConfig(capacity=capacity, **settings)
         if rule is None and config.eviction not in RULES:
             raise unknown("memory.eviction", config.eviction, RULES)
+        if config.learned_keys and encoder is None:
+            raise InputError("to learn keys, pass an encoder, such as torch.nn.Linear")
         self.encoder, self.capacity, self.key_width = encoder, capacity, key_width
         self.eviction = (rule or RULES[config.eviction])(lanes, capacity)
         self.values = np.zeros((lanes, capacity, value_width), np.float32)
@@ -62,10 +64,11 @@ class DND(nn.Module):
         index = ExactIndex if config.index == "exact" else ApproximateIndex
         self.index = index(lanes, capacity, self.keys(self.cues[0, :1]).shape[1])
 
-    def forward(self, query: Tensor, lanes: Any = None) -> Read:
+    def forward(self, query: Tensor | Array, lanes: Any = None) -> Read:
         """Blend each query's nearest entries; differentiable in the query for k > 1."""
         cues, lanes = self._checked(query, lanes)
         found = self.search(cues, lanes)
+        query = query if isinstance(query, Tensor) else self.as_query(cues)
         value = self.blend(query, *self.entries(lanes, found.slots))
         hit = torch.as_tensor(found.slots[:, 0] >= 0, device=value.device)
         return Read(value, hit, torch.as_tensor(found.strength).to(value))
@@ -202,9 +205,12 @@ class DND(nn.Module):
         }
 
     def get_extra_state(self) -> dict[str, Tensor]:
-        return {key: torch.tensor(getattr(*place)) for key, place in self._arrays().items()}
+        arrays = {key: torch.tensor(getattr(*place)) for key, place in self._arrays().items()}
+        return arrays | {"cosine": torch.tensor(self._cosine)}
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        if state.get("cosine", self._cosine) != self._cosine or self._arrays().keys() - state:
+            raise InputError("that memory was saved with another metric, index or eviction rule")
         for key in ("cues", "values", "index.keys"):
             if state[key].shape != getattr(*self._arrays()[key]).shape:
                 raise InputError(f"the saved {key} have another shape: {list(state[key].shape)}")

@@ -25,6 +25,10 @@ class ReplayConfig(Section):
     replay_beta: NonNegativeFloat = 0.4
     """Prioritised: the exponent of the importance weights."""
 
+    @property
+    def grows(self) -> bool:
+        return self.replay == "shrinking" and self.replay_final > self.replay_size
+
 
 class Sample(NamedTuple):
     fields: dict[str, Array]  # each [B, N, ...]

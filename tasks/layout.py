@@ -62,6 +62,8 @@ class Layout:
 def parse(text: str, between: bool) -> Layout:
     """Read a layout. With `between`, cells alternate with gaps that may hold | or -."""
     lines = dedent("\n".join(line.rstrip() for line in text.splitlines())).strip("\n").split("\n")
+    if len(lines) == 1 and lines[0].endswith(".txt"):
+        raise InputError("task.layout is the rows themselves, and not the name of a file")
     if between:
         rows = [line[::2] for line in lines[::2]]
     elif "|" in text or "-" in text:
@@ -79,7 +81,14 @@ def parse(text: str, between: bool) -> Layout:
             if (y % 2 or x % 2) and mark != " " and not (y % 2 and x % 2 and mark in "+-|"):
                 inside = x < 2 * width - 1 and y < 2 * len(rows) - 1
                 if mark != ("-" if y % 2 else "|") or not inside:
-                    raise InputError(f"layout line {y + 1} has a stray {mark!r} in column {x + 1}")
+                    hint = (
+                        ""
+                        if {*text} & {*"|-"}
+                        else '; if walls are cells, set task.walls = "cells"'
+                    )
+                    raise InputError(
+                        f"layout line {y + 1} has a stray {mark!r} in column {x + 1}{hint}"
+                    )
                 cell = y // 2 * width + x // 2
                 walls.add(frozenset((cell, cell + (width if y % 2 else 1))))
     return Layout(np.array([list(row) for row in rows]), frozenset(walls))

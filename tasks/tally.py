@@ -43,6 +43,13 @@ class Tally:
                 means |= {k + suffix: v[part].sum(axis) / count for k, v in self.sums.items()}
         return means
 
+    def lanes_by_exposure(self) -> dict[str, Array]:
+        """Each lane's mean as MEASURE@EXPOSURE, for the exposures that every lane reached."""
+        reached = np.flatnonzero(self.visits.all(0))
+        return {
+            f"{k}@{n}": v[:, n] / self.visits[:, n] for k, v in self.sums.items() for n in reached
+        }
+
     def curves(self) -> dict[str, list[float]]:
         """Each measure by exposure, and return and length by episode."""
         count = np.trim_zeros(self.visits.sum(0), "b")

@@ -28,6 +28,8 @@ def test_train_then_eval(capsys):
     assert json.loads(capsys.readouterr().out)["regret_by_exposure"] == result["regret_by_exposure"]
     assert main(["eval", "run", "--lesion", "no-read", "--trace", "trace"]) == 0
     assert "intact" in capsys.readouterr().out and Path("trace/gate.png").exists()
+    for words in ("--trace run/result.json", "--lesion no-read --lesion wipe"):
+        assert main(["eval", "run", *words.split()]) == 2
     assert main(["eval", "run", "--lesion", "no-red"]) == 2
     assert "did you mean 'no-read'" in capsys.readouterr().err
 
@@ -64,6 +66,10 @@ def test_train_then_eval(capsys):
         ("train barcode --task.arms=1e13", "task.arms"),
         ("train gym --task.env=Nothing-v0", "Nothing"),
         ("train barcode --wandb.mode=online", "wandb login"),
+        ("train curious-dqn --agent.replay=shrinking --agent.replay_size=50", "replay_final"),
+        ("train tabular --task.layout=maze.txt", "not the name of a file"),
+        ("train tabular --task.layout=S..G", 'set task.walls = "cells"'),
+        ("study tabular --seeds=0-3", "as in 0,1,2"),
         ("eval .", "not a run folder"),
         ("report .", "not a study's folder"),
         ("study memory-ablaton", "did you mean"),

@@ -172,3 +172,20 @@ def test_the_approximate_index_replaces_evicts_clears_and_restores():
         each.clear([0])
         assert not each.read(keys, first).hit.any()
         assert each.read(keys[:4], second[:4]).value.ravel().tolist() == [0.5, 1.5, 2.5, 0]
+
+
+@pytest.mark.parametrize("other", [{"metric": "l2"}, {"index": "approximate"}])
+def test_a_memory_saved_with_other_settings_is_refused(other):
+    with pytest.raises(InputError, match="another metric, index"):
+        DND(1, 2, 1, 4, **other).load_state_dict(DND(1, 2, 1, 4).state_dict())
+
+
+@pytest.mark.parametrize("index", ["exact", "approximate"])
+def test_a_refresh_finds_every_cue_again_under_a_changed_encoder(index):
+    encoder, cues = torch.nn.Linear(8, 8), np.random.default_rng(0).standard_normal((4200, 8))
+    memory = DND(1, 8, 1, 5000, encoder=encoder, index=index, metric="l2")
+    memory.write(cues, np.arange(4200.0)[:, None])
+    encoder.reset_parameters()
+    assert not memory.read(cues).hit.any()
+    memory.refresh()
+    assert memory.read(cues).value.ravel().tolist() == list(range(4200))

@@ -220,3 +220,21 @@ def test_stored_runs_of_every_format_open_and_continue(stored):
 def test_lesions_of_independent_learners_are_paired_with_their_own_result():
     run = train("tabular")
     assert run.evaluate("wipe:1")["per_lane"]["return"].tolist() == run.result["per_lane"]["return"]
+
+
+def test_an_edited_config_does_not_pass_for_the_run_that_the_folder_holds():
+    train()
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("hidden = 4", "hidden = 5"))
+    with pytest.raises(InputError, match=r"agent\.hidden is 4 there and 5 here"):
+        epl2rl.train(config, out="run")
+    with pytest.raises(InputError, match="was it edited"):
+        epl2rl.load("run").evaluate()
+
+
+def test_a_folder_with_someones_own_config_is_not_taken_for_a_run():
+    Path("config.toml").write_text('base = "tabular"')
+    Path("metrics.jsonl").write_text("mine")
+    with pytest.raises(InputError, match="not written by a run"):
+        epl2rl.train("config.toml", out=".")
+    assert Path("metrics.jsonl").read_text() == "mine"

@@ -242,3 +242,27 @@ def test_a_grid_over_kinds_keeps_each_arms_own_settings():
         ("count", 5),
         ("rnd", 5),
     ]
+
+
+def test_independent_learners_have_metrics_by_exposure_and_no_figure_outlives_its_data():
+    text = """base = "tabular"
+    seeds = [0]
+    metrics = ["actions@1"]
+    config = { lanes = 5, task = { recurrence = "bag", copies = 2, episodes = 5 } }
+    """
+    report = epl2rl.study(write(text), out="out").report
+    (run,) = (epl2rl.load(path.parent) for path in stamps("out"))
+    assert report.summary[["n", "mean"]].values.tolist() == [
+        [5, pytest.approx(run.result["actions_by_exposure"][1])]
+    ]
+    assert Path("out/report/scores.png").exists()
+    epl2rl.study(write(text.replace("actions@1", "actions@2")), out="out")
+    assert not Path("out/report/scores.png").exists()
+
+
+def test_a_threshold_adds_its_metrics_or_says_why_not(caplog):
+    text = BASE + 'metrics = ["regret"]\nthreshold = { metric = "regret", value = 99 }'
+    summary = epl2rl.study(write(text), out="out", seeds=[0]).report.summary
+    assert summary.set_index("metric")["mean"]["reached_threshold"] == 1
+    epl2rl.study(write(text.replace('= "regret"', '= "regrte"')), out="out", seeds=[0])
+    assert "threshold.metric is 'regrte'" in caplog.text

@@ -111,6 +111,21 @@ def test_dqn_finds_the_goal_unless_it_cannot_learn(rate, low, high):
     assert low <= np.mean(result["actions_by_episode_first"][-10:]) <= high
 
 
+@pytest.mark.parametrize(("optimism", "low", "high"), [(0.3, 20, 22), (-0.3, 90, 100)])
+def test_an_optimistic_table_explores_a_maze_with_no_random_actions(optimism, low, high):
+    agent = {"hidden": 0, "optimism": optimism, "epsilon": 0, "replay": "prioritised"}
+    agent |= {"discount": 0.98, "target_every": 1}
+    task, reward = {"episodes": 40, "episode_steps": 100}, {"kind": "extrinsic"}
+    result = trained(
+        "curious-dqn", {"agent": agent, "task": task, "reward": reward, "lanes": 4}
+    ).result
+    assert low <= np.mean(result["actions_by_episode_first"][-5:]) <= high
+
+
+def test_a_greedy_route_that_goes_round_counts_as_the_time_limit():
+    assert trained("tabular", {"agent.discount": 0, "lanes": 3}).result["greedy_steps"] == 100
+
+
 def test_dqn_ascends_the_huber_loss_of_its_td_error(monkeypatch):
     settings = {"kind": "dqn", "optimism": 1.1, "discount": 0.1, "replay": "prioritised"}
     system = system_of("tabular", lanes=2, agent=settings | {"hidden": 5, "target_every": 99})

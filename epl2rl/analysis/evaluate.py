@@ -108,9 +108,9 @@ def evaluate(config: Config, weights: Weights, lesion: str | None = None) -> dic
             analyses.append(GridMaps(system.stream, task, system.taught))
         system.watchers += analyses
         system.play_out()
-    result = scores(system.stream.tally)
+    result = scores(tally := system.stream.tally)
     if config.epochs:
-        result["per_lane"] = system.stream.tally.means(per_lane=True)
+        result["per_lane"] = tally.means(per_lane=True) | tally.lanes_by_exposure()
     for analysis in analyses:
         result |= analysis.result()
     return result

@@ -13,9 +13,7 @@ def judge(found: dict[str, Array], world: Grid) -> dict[str, Array]:
     """Scores for each lane. `world` is the task as it stood when the first visits began."""
     scores: dict[str, Array] = {}
     if "q" in found:
-        steps = np.array(
-            [len(_greedy_path(world, lane, q)) - 1 for lane, q in enumerate(found["q"])]
-        )
+        steps = np.array([_greedy_steps(world, lane, q) for lane, q in enumerate(found["q"])])
         scores |= {"greedy_steps": steps, "greedy_is_shortest": steps == world.books[:, SHORTEST]}
     if "candidates" in found:
         truth = np.arange(found["candidates"].shape[1]) == world.key_cells()[:, None]
@@ -24,12 +22,14 @@ def judge(found: dict[str, Array], world: Grid) -> dict[str, Array]:
     return {name: values.astype(float) for name, values in scores.items()}
 
 
-def _greedy_path(world: Grid, lane: int, q: Array) -> list[int]:
-    """Cells from the start until the episode ends, or until the policy is clearly going round."""
-    rows = [int(world.row[lane])]
-    while not world.ends[lane, rows[-1]] and len(rows) <= world.leads.shape[1]:
-        rows.append(int(world.leads[lane, rows[-1], q[rows[-1] % len(q)].argmax()]))
-    return [row % len(q) for row in rows]
+def _greedy_steps(world: Grid, lane: int, q: Array) -> int:
+    """An episode's length under the greedy policy, which is the time limit if that goes round."""
+    row, limit = int(world.row[lane]), world.spec.episode_steps or world.spec.steps
+    for steps in range(1, min(limit, world.leads.shape[1]) + 1):
+        row = int(world.leads[lane, row, q[row % len(q)].argmax()])
+        if world.ends[lane, row]:
+            return steps
+    return limit
 
 
 def describe(found: dict[str, Array]) -> dict[str, Any]:

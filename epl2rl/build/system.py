@@ -25,6 +25,7 @@ from epl2rl.rewards.curiosity import Curiosity, Icm, Rnd
 from epl2rl.rewards.learned import LearnedConfig, LearnedReward
 from epl2rl.rewards.reward import CountConfig, CuriosityConfig, OwnRewardConfig, Reward
 from epl2rl.runs.state import restore
+from epl2rl.schema import InputError
 from epl2rl.tasks import Stream
 from epl2rl.tasks.grid import Grid
 from epl2rl.training.meta import Shaping, Teaching
@@ -50,7 +51,12 @@ def build(config: Config, held_out: bool = False, trained: Weights | None = None
         store.register_buffer("seen", torch.tensor(classes["classes.seen"]))
         store.register_buffer("held_out", torch.tensor(classes["classes.held_out"]))
     if trained is not None:
-        restore(weights, trained)
+        try:
+            restore(weights, trained)
+        except RuntimeError as error:
+            raise InputError(
+                "the checkpoint's weights do not fit config.toml; was it edited?"
+            ) from error
     taught = config.agent.restarts and isinstance(reward, LearnedReward)
     update: Update = Plain(agent, reward)
     if held_out and not config.agent.restarts:
@@ -79,6 +85,7 @@ def _meta_update(config: Config, stream: Stream, agent: Agent, reward: LearnedRe
 
 def _dictionary(config: Config, stream: Stream, width: int, learned_keys: int = 0) -> DND:
     settings, exact = config.memory.model_dump(), stream.cues.exact and not learned_keys
+    settings["learned_keys"] = learned_keys
     settings["capacity"] = settings["capacity"] or stream.recurrence.visits * config.task.parts
     settings["miss"] = settings["miss"] or ("zeros" if exact else "nearest")
     settings["repeat"] = settings["repeat"] or ("replace" if exact else "append")

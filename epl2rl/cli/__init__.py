@@ -39,7 +39,9 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
     train.add_argument("--out", metavar="DIR", help="the run folder; default: a new one in runs/")
     evaluate = command("eval", "Score a trained run on held-out tasks.")
     evaluate.add_argument("run", metavar="RUN")
-    evaluate.add_argument("--lesion", metavar="NAME", help="damage the memory; see `epl2rl list`")
+    evaluate.add_argument(
+        "--lesion", action="append", metavar="NAME", help="damage the memory; see `epl2rl list`"
+    )
     evaluate.add_argument("--lanes", type=int, metavar="N", help="default: the run's eval.lanes")
     evaluate.add_argument("--trace", metavar="DIR", help="also write a trace and its figures here")
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")

@@ -45,24 +45,32 @@ def train(args: Namespace, overrides: dict[str, Any]) -> None:
 
 def evaluate(args: Namespace, _: dict[str, Any]) -> None:
     from epl2rl import api
-    from epl2rl.runs.files import to_json
+    from epl2rl.runs.files import replacing, to_json
 
     loaded = api.load(args.run, trust_code=args.trust_code)
     if args.trace and Path(args.trace, "steps.csv").exists():
         raise InputError(f"{args.trace} already holds a trace; choose another folder")
-    result = loaded.evaluate(args.lesion, lanes=args.lanes)
+    lesion, *more = args.lesion or [None]
+    if more:
+        raise InputError("--lesion takes one name; a study compares several")
+    if args.trace:
+        try:
+            Path(args.trace).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--trace: cannot make {args.trace}: {error.strerror}") from error
+    result = loaded.evaluate(lesion, lanes=args.lanes)
     if not (loaded.path / "result.json").exists():
         log.warning("%s is unfinished; these are the scores of its last checkpoint.", loaded.path)
     if args.json:
         print(to_json(result))
-    elif args.lesion:
-        tables.print_scores({"intact": loaded.evaluate(lanes=args.lanes), args.lesion: result})
+    elif lesion:
+        tables.print_scores({"intact": loaded.evaluate(lanes=args.lanes), lesion: result})
     else:
         tables.print_scores({"agent": result})
     if args.trace:
-        trace = loaded.record(args.lesion)
-        Path(args.trace).mkdir(parents=True, exist_ok=True)
-        trace.steps.to_csv(Path(args.trace, "steps.csv"), index=False)
+        trace = loaded.record(lesion)
+        with replacing(Path(args.trace, "steps.csv")) as file:
+            trace.steps.to_csv(file, index=False)
         trace.figures(args.trace)
         log.info("Trace and figures: %s", args.trace)
 
@@ -72,6 +80,8 @@ def study(args: Namespace, overrides: dict[str, Any]) -> int:
     from epl2rl.studies.dry_run import dry_run
 
     seeds = args.seeds.strip("[]").split(",") if args.seeds else None
+    if not all(seed.strip().isdigit() for seed in seeds or ()):
+        raise InputError(f"--seeds takes a list, as in 0,1,2; got {args.seeds!r}")
     given = {
         "out": args.out,
         "workers": args.workers,

@@ -48,9 +48,8 @@ def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     for title, key in means.items():
         if key in first:
             rows.append([title, *(f"{scores[key]:.2f}" for scores in columns.values())])
-    print_rows(
-        f"{name.capitalize()} per visit on held-out tasks", ["exposure", *columns], rows, "right"
-    )
+    over = "over independent learners" if "per_lane" in first else "on held-out tasks"
+    print_rows(f"{name.capitalize()} per visit {over}", ["exposure", *columns], rows, "right")
 
 
 def print_report(report: "Report") -> None:

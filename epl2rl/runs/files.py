@@ -46,13 +46,18 @@ def read_json(path: Path) -> Any:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
+def check_ours(folder: Path, marker: str) -> None:
+    """The folder must be new, empty, or contain `marker`."""
+    if not (folder / marker).exists() and any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files, and no {marker}; choose another --out")
+
+
 @contextmanager
 def claimed(folder: Path, marker: str) -> Iterator[None]:
-    """Hold a folder against other processes. It must be new, empty, or contain `marker`."""
+    """Hold a folder of ours against other processes."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / marker).exists() and any(p.name[0] != "." for p in folder.iterdir()):
-            raise InputError(f"{folder} holds other files, and no {marker}; choose another --out")
+        check_ours(folder, marker)
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"another process is using {folder}") from None

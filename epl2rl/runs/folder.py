@@ -3,8 +3,9 @@
 import json
 import logging
 import os
+import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from time import strftime
@@ -14,7 +15,7 @@ from epl2rl.config import Config
 from epl2rl.runs.checkpoint import read_checkpoint, write_checkpoint
 from epl2rl.runs.files import claimed, read_json, replacing, to_json, write_text
 from epl2rl.schema import InputError, RunError
-from epl2rl.sources import differences, resolve, to_toml
+from epl2rl.sources import differences, nested, read_toml, resolve, to_toml, validate
 
 log = logging.getLogger("epl2rl")
 
@@ -48,8 +49,17 @@ class RunFolder:
         return resolve(self.config_file, trusted=True)  # reading it imports nothing
 
     def check(self, config: Config) -> None:
-        """Refuse a folder that holds another run."""
-        if self.config_file.exists() and (changes := differences(self.config(), config)):
+        """Refuse a folder that holds another run, or someone's own config.toml."""
+        if not self.config_file.exists():
+            return
+        stored = [self.config()]
+        if self.checkpoint.exists():  # config.toml may have been edited since
+            with suppress(RunError):  # a damaged one is dealt with later
+                if text := read_checkpoint(self.checkpoint, whole=False).get("config"):
+                    stored.append(validate(Config, nested(tomllib.loads(text), self.path)))
+        elif not {"seed", "checkpoint_seconds", "wandb"} <= read_toml(self.config_file).keys():
+            raise InputError(f"{self.config_file} was not written by a run; choose another --out")
+        for changes in filter(None, (differences(one, config) for one in stored)):
             listed = "; ".join(changes[:6]) + ("; and more" if len(changes) > 6 else "")
             raise InputError(f"{self.path} holds another run ({listed}); choose another --out")
 
@@ -100,11 +110,11 @@ class RunFolder:
         except OSError as error:
             raise RunError(f"cannot write {self.metrics_file}: {error.strerror}") from error
 
-    def save_checkpoint(self, tree: dict[str, Any]) -> None:
+    def save_checkpoint(self, config: Config, tree: dict[str, Any]) -> None:
         with self.metrics_file.open("ab") as metrics:  # the checkpoint counts on these rows
             os.fsync(metrics.fileno())
         with replacing(self.checkpoint, keep_as=self._previous) as file:
-            write_checkpoint(file, tree)
+            write_checkpoint(file, {"config": to_toml(config, self.path)} | tree)
 
     def weights(self) -> dict[str, Any]:
         if not self.checkpoint.exists():

@@ -1,6 +1,7 @@
 """A study's figures. Bands and bars are 95% intervals; faint lines and dots are single seeds."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,16 @@ from epl2rl.studies.gather import Arm, Comparison
 from epl2rl.tasks.world import GridConfig
 
 MOST_ARMS = 20  # in one figure; the tables have them all
+NAMES = "exposure lesions learning episodes replays scores differences occupancy"
 WIDE = (8, 3.8)
 
 
 def draw(comparison: Comparison, folder: Path) -> list[Path]:
     arms, example, paths = list(comparison.arms.values()), comparison.example, []
     trained = [arm for arm in arms if not arm.intact][:MOST_ARMS]
+
+    for name, kind in product(NAMES.split(), ("png", "pdf")):  # none may outlive its data
+        (folder / f"{name}.{kind}").unlink(missing_ok=True)
 
     def new(name: str) -> Path:
         paths.append(folder / f"{name}.png")

@@ -16,6 +16,7 @@ from epl2rl.studies.plan import Study
 from epl2rl.studies.worker import lesion_file
 
 MANIFEST = "study.json"
+TO_THRESHOLD = ("steps_to_threshold", "seconds_to_threshold", "reached_threshold")
 Result = dict[str, Any]
 
 
@@ -93,6 +94,8 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
         pairs = [(a, b) for a, b in dict.fromkeys(pairs) if a != b and a in arms and b in arms]
         if arms:
             metrics = entry["metrics"] or ["return_first", "return_repeat"]
+            if study["threshold"] and not set(metrics) & set(TO_THRESHOLD):
+                metrics = [*metrics, *TO_THRESHOLD]
             comparisons.append(Comparison(task, arms, metrics, pairs))
     return study, comparisons, missing
 
@@ -119,8 +122,7 @@ def time_to_reach(
     rows, level = rows.assign(**{metric: sign * rows[metric]}).dropna(subset=metric), sign * value
     above = np.flatnonzero(rows[metric] >= level)
     around = rows.iloc[max(0, above[0] - 1) : above[0] + 1] if len(above) else rows.tail(1)
-    return {
-        "steps_to_threshold": float(np.interp(level, around[metric], around.env_steps)),
-        "seconds_to_threshold": float(np.interp(level, around[metric], around.train_seconds)),
-        "reached_threshold": float(len(above) > 0),
-    }
+    costs = (
+        float(np.interp(level, around[metric], around[x])) for x in ("env_steps", "train_seconds")
+    )
+    return dict(zip(TO_THRESHOLD, (*costs, float(len(above) > 0))))

@@ -13,7 +13,7 @@ from epl2rl.runs.files import write_text
 from epl2rl.schema import InputError
 from epl2rl.studies import compare, figures, tables
 from epl2rl.studies.expand import slug
-from epl2rl.studies.gather import Comparison, gather
+from epl2rl.studies.gather import TO_THRESHOLD, Comparison, gather
 
 log = logging.getLogger("epl2rl")
 # Figures of single runs that say something that the study's own do not.
@@ -53,9 +53,12 @@ def report(study: str | Path) -> Report:
         }
         sections.append({"title": "All tasks", "tables": overview, "figures": []})
     for c in comparisons:
-        for metric in set(c.metrics) - set(summary[summary.task == c.task].metric):
-            if manifest["tasks"][c.task]["metrics"]:
-                log.warning("No run has the metric %r; see a result.json for the names.", metric)
+        absent = set(c.metrics) - set(summary[summary.task == c.task].metric)
+        for metric in absent & set(manifest["tasks"][c.task]["metrics"]) - set(TO_THRESHOLD):
+            log.warning("No run has the metric %r; see a result.json for the names.", metric)
+        if absent & set(TO_THRESHOLD):
+            named = (manifest["threshold"] or {}).get("metric")
+            log.warning("threshold.metric is %r, which is in no run's metrics.jsonl.", named)
         prefix, unit = f"{c.task}: " if c.task else "", "lanes" if c.per_lane else "seeds"
         shown = {
             f"{prefix}mean ± 95% interval over {unit}": tables.means_table(c, summary),

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any, Literal, TypeAlias
 
 from epl2rl.config import Config
-from epl2rl.runs.files import claimed, to_json, write_text
+from epl2rl.runs.files import check_ours, claimed, to_json, write_text
 from epl2rl.runs.folder import RunFolder
 from epl2rl.runs.wandb_tracker import WandbTracker, check_login
 from epl2rl.schema import InputError
@@ -47,6 +47,7 @@ def prepare(
         raise InputError("--workers must be at least 1")
     plan, path = read_study(source, seeds)
     folder = Path(out or Path("runs", path.stem))
+    check_ours(folder, MANIFEST)
     jobs = expand(plan, path, folder, overrides or {}, trusted)
     for job in jobs:
         RunFolder(job.folder).check(job.config)
