@@ -1,6 +1,6 @@
 """A study's figures. Bands and bars are 95% intervals; faint lines and dots are single seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 
 from epl2rl.analysis.canvas import colour, draw_grid, draw_references, figure, label, mark_cell
 from epl2rl.analysis.run_figures import headline
@@ -105,6 +106,14 @@ def _learning(arms: list[Arm], path: Path) -> None:
             label(axes, axes.get_xlabel(), axes.get_ylabel())
 
 
+def _spread_out(axis: Axis, series: Iterable[Any]) -> None:
+    """Go logarithmic for positive numbers that span so much that most are squeezed together."""
+    values = np.concatenate([[], *series])
+    if len(values) and 0 < 25 * values.min() < values.max():
+        axis.axes.set(**{"xscale" if isinstance(axis, XAxis) else "yscale": "log"})
+        axis.set_major_formatter("{x:,g}")
+
+
 def _curves(arms: list[Arm], keys: list[str], path: Path) -> None:
     with figure(path, 1, len(keys), (4 + 3 * len(keys), 3.8), pdf=True) as (panels,):
         for axes, key in zip(panels, keys):
@@ -112,6 +121,8 @@ def _curves(arms: list[Arm], keys: list[str], path: Path) -> None:
                 curves = [r[key] for r in arm.results.values() if key in r]
                 _band(axes, n, arm.name, [pd.Series(c, range(1, len(c) + 1)) for c in curves])
             title = key.replace("_by_episode", " per episode").replace("_first", ", first visits")
+            if not key.startswith("return"):
+                _spread_out(axes.yaxis, [line.get_ydata() for line in axes.lines])
             label(axes, "episode", title, legend=key == keys[-1])
 
 
@@ -130,6 +141,9 @@ def _dots(columns: dict[str, dict[str, pd.Series]], path: Path, zero: bool = Fal
                     axes.plot(mean, y, "D", ms=4, color=colour(0))
             if zero:
                 axes.axvline(0, color="black", lw=0.6)
+            axes.locator_params("x", nbins=5)
+            if not zero:
+                _spread_out(axes.xaxis, rows.values())
             axes.set_yticks(range(len(names)), [name[:60] * (axes is panels[0]) for name in names])
             axes.set(xlabel=metric, ylim=(len(names) - 0.5, -0.5))
 
