@@ -17,17 +17,13 @@ class ReplayConfig(Section):
     replay_size: PositiveInt = 5000
     """Transitions in each lane's buffer."""
     replay_final: PositiveInt = 100
-    """The shrinking window's size in the last episode."""
+    """The shrinking window's size in the last episode, if that is below `replay_size`."""
     replay_episodes: float = Field(3, gt=0)
     """The recent window, in lengths of the last episode."""
     replay_alpha: NonNegativeFloat = 0.6
     """Prioritised: the exponent of the TD error."""
     replay_beta: NonNegativeFloat = 0.4
     """Prioritised: the exponent of the importance weights."""
-
-    @property
-    def grows(self) -> bool:
-        return self.replay == "shrinking" and self.replay_final > self.replay_size
 
 
 class Sample(NamedTuple):

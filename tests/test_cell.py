@@ -46,9 +46,8 @@ def run(kind, network, frames, state, d_outputs):
     lanes = np.arange(len(state[0]))[::2]
     peeked, cell = tape.peek(frames[0].of(lanes), lanes)
     d_recalled = tape.backward(d_outputs, to_recalled=True)
-    gradients = [p.grad.numpy() for p in network.parameters()] + [d_recalled] * bool(
-        d_recalled.size
-    )
+    gradients = [p.grad.numpy() for p in network.parameters()]
+    gradients += [d_recalled] * bool(d_recalled.size)
     return [np.array(x) for x in (outputs, peeked, cell, tape.state, *gradients)]
 
 

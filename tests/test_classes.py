@@ -104,3 +104,15 @@ def test_the_key_encoders_gradient_matches_finite_differences(fused):
 
     slope = (objective(0.003) - objective(-0.003)) / 0.006
     assert (weight.grad * direction).sum().item() == pytest.approx(slope.item(), rel=0.02)
+
+
+def test_learned_keys_with_a_core_that_ignores_what_is_recalled():
+    class Deaf(torch.nn.LSTMCell):
+        def forward(self, x, state, recalled):
+            return super().forward(x, state)
+
+    system = system_of("class-bandits", lanes=2, agent={"core": lambda i, h, _: Deaf(i, h)})
+    before = system.agent.recurrent.dictionary.encoder.weight.clone()
+    for _ in range(4):
+        assert system.update(system.collect(), 0.0)["gradient_norm"] > 0
+    assert (system.agent.recurrent.dictionary.encoder.weight == before).all()

@@ -66,7 +66,6 @@ def test_train_then_eval(capsys):
         ("train barcode --task.arms=1e13", "task.arms"),
         ("train gym --task.env=Nothing-v0", "Nothing"),
         ("train barcode --wandb.mode=online", "wandb login"),
-        ("train curious-dqn --agent.replay=shrinking --agent.replay_size=50", "replay_final"),
         ("train tabular --task.layout=maze.txt", "not the name of a file"),
         ("train tabular --task.layout=S..G", 'set task.walls = "cells"'),
         ("study tabular --seeds=0-3", "as in 0,1,2"),

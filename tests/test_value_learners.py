@@ -123,7 +123,8 @@ def test_an_optimistic_table_explores_a_maze_with_no_random_actions(optimism, lo
 
 
 def test_a_greedy_route_that_goes_round_counts_as_the_time_limit():
-    assert trained("tabular", {"agent.discount": 0, "lanes": 3}).result["greedy_steps"] == 100
+    result = trained("tabular", {"agent.discount": 0, "lanes": 3, "task.episode_steps": 4}).result
+    assert (result["greedy_steps"], result["greedy_is_shortest"]) == (4, 0)
 
 
 def test_dqn_ascends_the_huber_loss_of_its_td_error(monkeypatch):

@@ -14,7 +14,8 @@ def judge(found: dict[str, Array], world: Grid) -> dict[str, Array]:
     scores: dict[str, Array] = {}
     if "q" in found:
         steps = np.array([_greedy_steps(world, lane, q) for lane, q in enumerate(found["q"])])
-        scores |= {"greedy_steps": steps, "greedy_is_shortest": steps == world.books[:, SHORTEST]}
+        scores["greedy_steps"] = np.minimum(steps, world.spec.episode_steps or world.spec.steps)
+        scores["greedy_is_shortest"] = steps == world.books[:, SHORTEST]
     if "candidates" in found:
         truth = np.arange(found["candidates"].shape[1]) == world.key_cells()[:, None]
         scores["claims_subgoal"] = found["candidates"].sum(1) > 0
@@ -22,14 +23,14 @@ def judge(found: dict[str, Array], world: Grid) -> dict[str, Array]:
     return {name: values.astype(float) for name, values in scores.items()}
 
 
-def _greedy_steps(world: Grid, lane: int, q: Array) -> int:
-    """An episode's length under the greedy policy, which is the time limit if that goes round."""
-    row, limit = int(world.row[lane]), world.spec.episode_steps or world.spec.steps
-    for steps in range(1, min(limit, world.leads.shape[1]) + 1):
+def _greedy_steps(world: Grid, lane: int, q: Array) -> float:
+    """Steps to an end under the greedy policy; inf if it goes round."""
+    row = int(world.row[lane])
+    for steps in range(1, world.leads.shape[1] + 1):
         row = int(world.leads[lane, row, q[row % len(q)].argmax()])
         if world.ends[lane, row]:
             return steps
-    return limit
+    return np.inf
 
 
 def describe(found: dict[str, Array]) -> dict[str, Any]:

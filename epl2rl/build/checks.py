@@ -6,7 +6,6 @@ from numpy.random import default_rng
 
 from epl2rl import plugins
 from epl2rl.agents.actor_critic import CORES, ActorCriticConfig
-from epl2rl.agents.dqn import DqnConfig
 from epl2rl.agents.learner import LearnerConfig
 from epl2rl.build.stream import build_cues, build_task, real_classes
 from epl2rl.config import Config
@@ -41,9 +40,6 @@ def check(config: Config, trained: bool = False) -> None:
     task.close()
     _check_agent(config, task.spec)
     _check_reward(config, task.spec)
-    agent = config.agent
-    if isinstance(agent, DqnConfig) and agent.grows and not trained:
-        raise InputError("agent.replay_final cannot exceed agent.replay_size, or nothing shrinks")
     if isinstance(config.reward, LearnedConfig) and config.reward.load and not trained:
         _check_loaded(config.reward, task.spec)
     if isinstance(config.task, ClassesConfig) and config.task.data and not trained:

@@ -100,8 +100,6 @@ class Tape:
         recalled = self.network.tensor(np.array([frame.recalled for frame in self.frames]))
         outputs = self.network(self.frames, self.start, recalled.requires_grad_(to_recalled))[0]
         outputs.backward(self.network.tensor(d_outputs))
-        return (
-            np.zeros((*d_outputs.shape[:2], 0))
-            if recalled.grad is None
-            else recalled.grad.cpu().numpy()
-        )
+        if recalled.grad is None:  # not asked for, or the core ignores it
+            return np.zeros(recalled.shape, np.float32)
+        return recalled.grad.cpu().numpy()

@@ -42,6 +42,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.checkpoint = self.path / "checkpoint.npz"
         self._previous = self.path / "checkpoint.previous.npz"
+        self._claimed = ""  # config.toml as it was when training began
 
     def config(self) -> Config:
         if not self.config_file.is_file():
@@ -55,7 +56,8 @@ class RunFolder:
         stored = [self.config()]
         if self.checkpoint.exists():  # config.toml may have been edited since
             with suppress(RunError):  # a damaged one is dealt with later
-                if text := read_checkpoint(self.checkpoint, whole=False).get("config"):
+                text = read_checkpoint(self.checkpoint, whole=False).get("config")
+                if text and text != self.config_file.read_text("utf-8-sig"):
                     stored.append(validate(Config, nested(tomllib.loads(text), self.path)))
         elif not {"seed", "checkpoint_seconds", "wandb"} <= read_toml(self.config_file).keys():
             raise InputError(f"{self.config_file} was not written by a run; choose another --out")
@@ -69,6 +71,7 @@ class RunFolder:
             self.check(config)
             if not self.config_file.exists():
                 write_text(self.config_file, to_toml(config, self.path))
+            self._claimed = self.config_file.read_text("utf-8-sig")
             yield
 
     @property
@@ -110,11 +113,11 @@ class RunFolder:
         except OSError as error:
             raise RunError(f"cannot write {self.metrics_file}: {error.strerror}") from error
 
-    def save_checkpoint(self, config: Config, tree: dict[str, Any]) -> None:
+    def save_checkpoint(self, tree: dict[str, Any]) -> None:
         with self.metrics_file.open("ab") as metrics:  # the checkpoint counts on these rows
             os.fsync(metrics.fileno())
         with replacing(self.checkpoint, keep_as=self._previous) as file:
-            write_checkpoint(file, {"config": to_toml(config, self.path)} | tree)
+            write_checkpoint(file, {"config": self._claimed} | tree)
 
     def weights(self) -> dict[str, Any]:
         if not self.checkpoint.exists():

@@ -58,7 +58,7 @@ def report(study: str | Path) -> Report:
             log.warning("No run has the metric %r; see a result.json for the names.", metric)
         if absent & set(TO_THRESHOLD):
             named = (manifest["threshold"] or {}).get("metric")
-            log.warning("threshold.metric is %r, which is in no run's metrics.jsonl.", named)
+            log.warning("threshold.metric is %r, which no run has a learning curve of.", named)
         prefix, unit = f"{c.task}: " if c.task else "", "lanes" if c.per_lane else "seeds"
         shown = {
             f"{prefix}mean ± 95% interval over {unit}": tables.means_table(c, summary),

@@ -90,7 +90,7 @@ def fit(
             due = received or perf_counter() - saved_at > config.checkpoint_seconds
             if clock.done or (due and system.update.settled):
                 parts = {"weights": system.weights, "system": system, "clock": clock}
-                folder.save_checkpoint(config, capture(parts))
+                folder.save_checkpoint(capture(parts))
                 saved_at = perf_counter()
                 if received:
                     raise Interrupted(received[0], folder.path)

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numba
 import torch
@@ -15,14 +16,31 @@ def cores() -> int:
 
 
 @contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """By default cuDNN does not repeat its results, and rounds too coarsely for shaping."""
+    cudnn: Any = torch.backends.cudnn
+    newer = hasattr(cudnn, "conv")  # torch refuses a mix of the two ways to set this
+    owner, name, exact = (
+        (cudnn.conv, "fp32_precision", "ieee") if newer else (cudnn, "allow_tf32", False)
+    )
+    before = getattr(owner, name), cudnn.deterministic
+    setattr(owner, name, exact)
+    cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        setattr(owner, name, before[0])
+        cudnn.deterministic = before[1]
+
+
+@contextmanager
 def threads(config: Config) -> Iterator[None]:
     count = config.threads or min(cores(), 4)
     before = (torch.get_num_threads(), numba.get_num_threads())
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
     try:
-        # By default cuDNN does not repeat its results, and rounds too coarsely for shaping.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        with nullcontext() if config.device == "cpu" else exact_convolutions():
             yield
     finally:
         numba.set_num_threads(before[1])
