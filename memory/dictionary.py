@@ -134,15 +134,17 @@ class DND(nn.Module):
         """The weighted mean of `entries`, with the weights computed in torch."""
         points = torch.cat([query[:, None], torch.as_tensor(cues).to(query)], 1)
         points = points if self.encoder is None else self.encoder(points)
-        if self._cosine:
-            points = nn.functional.normalize(points, dim=-1) * 0.5**0.5
-        distance = (points[:, 1:] - points[:, :1]).square().sum(-1)
+        if self._cosine:  # on the unit sphere, 1 - cosine is half the squared distance
+            points = points * ((points * points).sum(-1, keepdim=True) + 1e-24).rsqrt()
+        own, others = points.split([1, cues.shape[1]], 1)
+        gaps, scale = others - own, 0.5 if self._cosine else 1.0
+        squared = (gaps * gaps).sum(-1)
         if self.config.kernel == "inverse":
-            logits = -(distance + 1e-3).log()
+            cost, rate = (scale * squared + 1e-3).log(), 1.0
         else:
-            logits = -distance / self.config.temperature
-        absent = torch.as_tensor(~present, device=query.device)
-        weights = logits.masked_fill(absent, torch.finfo(logits.dtype).min).softmax(1)
+            cost, rate = squared, scale / self.config.temperature
+        barred = torch.as_tensor(np.where(present, 0, -1e30)).to(cost)
+        weights = torch.add(barred, cost, alpha=-rate).softmax(1)
         return (weights[..., None] * torch.as_tensor(values).to(weights)).sum(1)
 
     def store(self, cues: Array, values: Array, lanes: Array) -> Array:

@@ -69,8 +69,8 @@ BREAKAGES = [
     ("memory/eviction.py", "read = Fifo.wrote", "pass", "test_dictionary.py"),
     (
         "memory/dictionary.py",
-        "-(distance + 1e-3).log()",
-        "-(distance.detach() + 1e-3).log()",
+        "(scale * squared + 1e-3).log()",
+        "(scale * squared.detach() + 1e-3).log()",
         "test_dictionary.py",
     ),
     ("memory/index.py", "if slot < sizes[b] else -1", "", "test_dictionary.py"),
