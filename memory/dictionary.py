@@ -68,7 +68,8 @@ class DND(nn.Module):
         """Blend each query's nearest entries; differentiable in the query for k > 1."""
         cues, lanes = self._checked(query, lanes)
         found = self.search(cues, lanes)
-        query = query if isinstance(query, Tensor) else self.as_query(cues)
+        if not isinstance(query, Tensor) or not query.is_floating_point():
+            query = self.as_query(cues)
         value = self.blend(query, *self.entries(lanes, found.slots))
         hit = torch.as_tensor(found.slots[:, 0] >= 0, device=value.device)
         return Read(value, hit, torch.as_tensor(found.strength).to(value))
@@ -134,6 +135,8 @@ class DND(nn.Module):
         """The weighted mean of `entries`, with the weights computed in torch."""
         points = torch.cat([query[:, None], torch.as_tensor(cues).to(query)], 1)
         points = points if self.encoder is None else self.encoder(points)
+        if points.element_size() < 4:  # half precision cannot hold the constants below
+            points = points.float()
         if self._cosine:  # on the unit sphere, 1 - cosine is half the squared distance
             points = points * ((points * points).sum(-1, keepdim=True) + 1e-24).rsqrt()
         own, others = points.split([1, cues.shape[1]], 1)
@@ -145,7 +148,7 @@ class DND(nn.Module):
             cost, rate = squared, scale / self.config.temperature
         barred = torch.as_tensor(np.where(present, 0, -1e30)).to(cost)
         weights = torch.add(barred, cost, alpha=-rate).softmax(1)
-        return (weights[..., None] * torch.as_tensor(values).to(weights)).sum(1)
+        return (weights[..., None] * torch.as_tensor(values).to(weights)).sum(1).to(query.dtype)
 
     def store(self, cues: Array, values: Array, lanes: Array) -> Array:
         keys, slots = self.keys(cues), np.full(len(lanes), -1)

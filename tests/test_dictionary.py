@@ -189,3 +189,10 @@ def test_a_refresh_finds_every_cue_again_under_a_changed_encoder(index):
     assert not memory.read(cues).hit.any()
     memory.refresh()
     assert memory.read(cues).value.ravel().tolist() == list(range(4200))
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.int64])
+def test_half_precision_and_integer_queries_hit_and_miss(dtype):
+    memory = DND(2, 2, 1, 4, k=2)
+    memory.write(np.ones((1, 2)), np.full((1, 1), 0.5), [0])
+    assert memory.read(torch.ones(2, 2, dtype=dtype)).value.ravel().tolist() == [0.5, 0]
