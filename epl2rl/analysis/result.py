@@ -36,5 +36,6 @@ def _own_visits(config: Config, system: System, figure: Path) -> dict[str, Any]:
     per_lane = tally.means(per_lane=True) | findings.judge(found, world)
     finding_figures.draw(found, world, getattr(config.agent, "discount", 0.9), figure)
     means = {name: float(values.mean()) for name, values in per_lane.items()}
-    described, per_lane = findings.describe(found), per_lane | tally.lanes_by_exposure()
+    per_lane |= tally.lanes_by_exposure()
+    described = findings.describe(found)
     return means | scores(tally) | described | {"per_lane": per_lane, "references": {}}

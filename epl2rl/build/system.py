@@ -137,9 +137,9 @@ def _agent(config: Config, stream: Stream, reward: Reward | None, rng: Generator
     if isinstance(own, LearnerConfig):
         agent = Learner(own, spec, lanes, rng)
     elif isinstance(own, DqnConfig):
-        rescore = reward.rescore if isinstance(reward, Counts) else None
         if isinstance(reward, Curiosity):
-            reward.deferred, rescore = True, reward.rescore
+            reward.deferred = True
+        rescore = reward.rescore if isinstance(reward, Counts | Curiosity) else None
         agent = Dqn(own, spec, lanes, rng, rescore)
     elif isinstance(own, SubgoalConfig):
         assert isinstance(stream.task, Grid)
