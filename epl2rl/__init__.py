@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from epl2rl.api import Run, load, train
+    from epl2rl.api import load, train
     from epl2rl.memory import DND
     from epl2rl.nets.cell import EpLSTMCell
+    from epl2rl.run import Run
     from epl2rl.schema import InputError, RunError
     from epl2rl.studies.report import report
     from epl2rl.studies.run import study
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 __all__ = ["DND", "EpLSTMCell", "InputError", "Run", "RunError", "load", "report", "study", "train"]
 
 _HOMES = {
-    "api": ("Run", "load", "train"),
+    "api": ("load", "train"),
+    "run": ("Run",),
     "memory": ("DND",),
     "nets.cell": ("EpLSTMCell",),
     "schema": ("InputError", "RunError"),

@@ -1,84 +1,24 @@
-"""`train`, `load` and `Run`: everything that the commands do to one run."""
+"""`train` and `load`."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-
-from epl2rl import plugins
-from epl2rl.analysis.evaluate import evaluate, on_cpu
 from epl2rl.build import build, check
+from epl2rl.build.borrowed import borrowed_weights
 from epl2rl.config import Config
 from epl2rl.presets import DEFAULT
+from epl2rl.run import Run
 from epl2rl.runs.folder import RunFolder, new_folder
-from epl2rl.runs.state import restore
-from epl2rl.runs.trackers import Progress
-from epl2rl.runs.wandb_tracker import check_login, publish_run, track_run
-from epl2rl.sources import imports_in, resolve
+from epl2rl.runs.trackers import Progress, Tracker
+from epl2rl.runs.wandb_tracker import check_login, is_unsent, publish_run, track_run
+from epl2rl.sources import check_effect, nested, resolve
 from epl2rl.training.loop import fit, resume
 from epl2rl.training.threads import threads
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from epl2rl.analysis.traces import Trace
-
 log = logging.getLogger("epl2rl")
-
-
-class Run:
-    """A run folder. Reading it executes nothing; playing its agent may need `trust_code`."""
-
-    def __init__(self, path: str | Path, trust_code: bool = False) -> None:
-        self._folder, self._trusted = RunFolder(path), trust_code
-        self.path, self.config = self._folder.path, self._folder.config()
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
-
-    @property
-    def result(self) -> dict[str, Any]:
-        """The contents of result.json."""
-        return self._folder.result()
-
-    @property
-    def metrics(self) -> "pd.DataFrame":
-        """The rows of metrics.jsonl."""
-        import pandas as pd
-
-        return pd.DataFrame(self._folder.metrics())
-
-    @property
-    def weights(self) -> dict[str, torch.Tensor]:
-        """The trained networks' parameters, by name."""
-        return {name: torch.from_numpy(array) for name, array in self._folder.weights().items()}
-
-    def evaluate(
-        self, lesion: str | None = None, *, lanes: int | None = None, epochs: int | None = None
-    ) -> dict[str, Any]:
-        """Scores on held-out tasks: the same tasks, with or without a lesion."""
-        with self._playing(lanes, epochs) as config:
-            return evaluate(config, self._folder.weights(), lesion)
-
-    def record(self, lesion: str | None = None, *, lanes: int = 64, epochs: int = 1) -> "Trace":
-        """Play held-out tasks, and keep every step."""
-        from epl2rl.analysis.traces import record
-
-        with self._playing(lanes, epochs) as config:
-            return record(config, self._folder.weights(), lesion)
-
-    @contextmanager
-    def _playing(self, lanes: int | None, epochs: int | None) -> Iterator[Config]:
-        plugins.check_trust(imports_in(self.config.model_dump()), self._trusted)
-        prefix = "" if self.config.epochs else "eval."
-        sizes = {f"{prefix}lanes": lanes, f"{prefix}epochs": epochs}
-        config = on_cpu(resolve(self.config, {k: v for k, v in sizes.items() if v is not None}))
-        check(config, trained=True)
-        with threads(config):
-            yield config
 
 
 def load(run: str | Path, *, trust_code: bool = False) -> Run:
@@ -87,7 +27,7 @@ def load(run: str | Path, *, trust_code: bool = False) -> Run:
 
 
 def train(
-    source: str | Path | Config = DEFAULT,
+    source: str | Path | Config | None = None,
     overrides: Mapping[str, Any] | None = None,
     /,
     *,
@@ -98,44 +38,59 @@ def train(
 ) -> Run:
     """Train a preset, a TOML file or a `Config`, or continue the unfinished run in `out`.
 
-    Overrides are dotted or nested: `train("barcode", {"agent.core": "lstm"}, seed=1)`.
+    Overrides are dotted or nested: `train("barcode", {"agent.core": "lstm"}, seed=1)`. With no
+    source it is the default preset, or with `init` that run's own config.
     """
-    config = resolve(source, {**(overrides or {}), **fields}, trust_code)
+    changes = {**(overrides or {}), **fields}
+    parent = nested(changes).get("init")
+    name = "run" if isinstance(source, Config) else Path(source or parent or DEFAULT).stem
+    if source is None:
+        source = load(parent).path / "config.toml" if parent else DEFAULT
+    config = resolve(source, changes, trust_code)
+    check_effect(config, source, changes)
     check(config, trained=out is not None and RunFolder(out).checkpoint.exists())
     check_login(config.wandb)
-    folder = RunFolder(
-        out or new_folder("run" if isinstance(source, Config) else Path(source).stem)
-    )
+    folder = RunFolder(out or new_folder(name))
     with folder.claim(config), threads(config):
-        if folder.finished:
+        saved = folder.last_good_checkpoint()
+        if folder.finished and saved and saved["clock"]["done"]:
             log.info("%s is finished already.", folder.path)
+            if is_unsent(config.wandb, folder.path):
+                with track_run(config, folder) as tracker:
+                    publish_run(tracker, folder, folder.result())
         else:
-            _complete(config, folder, progress)
+            _complete(config, folder, saved, progress)
     return Run(folder.path, trust_code=True)
 
 
-def _complete(config: Config, folder: RunFolder, progress: bool) -> None:
-    saved = folder.last_good_checkpoint()
-    system = build(config, trained=saved and saved["weights"])
-    with closing(system.stream.task), ExitStack() as cleanup:
-        clock = resume(system, folder, saved)
-        if (source := getattr(config.reward, "load", None)) and not saved:
-            trained = RunFolder(source).weights().items()
-            own = {k.removeprefix("reward."): v for k, v in trained if k.startswith("reward.")}
-            restore(system.weights["reward"], own)
-        log.info("%s %s", "Continuing" if clock.env_steps else "Training in", folder.path)
-        wandb = None
-        if config.wandb.mode != "disabled":
-            wandb = cleanup.enter_context(closing(track_run(config, folder)))
-        with closing(Progress(config.steps, clock.env_steps)) if progress else nullcontext() as bar:
-            fit(system, clock, config, folder, [tracker for tracker in (wandb, bar) if tracker])
+def _complete(
+    config: Config, folder: RunFolder, saved: dict[str, Any] | None, progress: bool
+) -> None:
+    system = build(config, weights=saved["weights"] if saved else borrowed_weights(config))
+    with ExitStack() as tracking:
+        with closing(system.stream.task), ExitStack() as training:
+            if folder.finished:
+                log.warning("%s has lost its last checkpoint, so it is trained again.", folder.path)
+                folder.reopen()
+            clock = resume(system, folder, saved)
+            log.info("%s %s", "Continuing" if clock.env_steps else "Training in", folder.path)
+            trackers: list[Tracker] = []
+            wandb = None
+            if config.wandb.mode != "disabled":
+                trackers.append(wandb := tracking.enter_context(track_run(config, folder)))
+            if progress:
+                bar = Progress(config.steps, clock.env_steps)
+                trackers.append(training.enter_context(closing(bar)))
+            fit(system, clock, config, folder, trackers)
+            weights = system.weights()
 
         # These bring in matplotlib, which need not delay the start.
         from epl2rl.analysis import run_figures
         from epl2rl.analysis.result import result_of
 
-        result = result_of(config, system, folder.path / "figures") | clock.summary()
-        figures = run_figures.draw(config, result, folder.metrics(), folder.path / "figures")
+        figures = folder.path / "figures"
+        result = result_of(config, system, weights, figures, progress) | clock.summary()
+        run_figures.draw(config, result, folder.metrics(), figures)
+        folder.finish(result)
         if wandb:
-            publish_run(wandb, folder, result, figures)
-    folder.finish(result)
+            publish_run(wandb, folder, result)

@@ -14,14 +14,14 @@ from pydantic import (
     model_validator,
 )
 
-from epl2rl.agents.actor_critic import CORES, ActorCriticConfig
+from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.agents.agent import AgentConfig
 from epl2rl.agents.dqn import DqnConfig
 from epl2rl.agents.learner import LearnerConfig
 from epl2rl.agents.subgoal import SubgoalConfig
 from epl2rl.agents.tabular import TabularConfig
 from epl2rl.memory import MemoryConfig
-from epl2rl.rewards.learned import LearnedConfig
+from epl2rl.rewards.learned_config import LearnedConfig
 from epl2rl.rewards.reward import (
     CountConfig,
     CuriosityConfig,
@@ -29,7 +29,7 @@ from epl2rl.rewards.reward import (
     OwnRewardConfig,
     RewardConfig,
 )
-from epl2rl.schema import InputError, Section, unknown
+from epl2rl.schema import InputError, Section, merged, unknown, validate
 from epl2rl.tasks.bandits import BarcodeConfig, ClassesConfig, CompositionalConfig
 from epl2rl.tasks.choice import ChoiceConfig
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
@@ -38,6 +38,7 @@ from epl2rl.tasks.two_step import TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
 OWN = "module:factory"
+LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
 # The class of each section, by its `kind`. The first is the default.
 KINDS: dict[str, dict[str, type[Section]]] = {
     "task": {
@@ -69,12 +70,17 @@ KINDS: dict[str, dict[str, type[Section]]] = {
 
 
 class EvalConfig(Section):
-    """The final evaluation, on held-out tasks with the weights frozen."""
+    """The final evaluation, on tasks drawn afresh, with the weights frozen."""
 
     lanes: int = Field(1024, ge=1, le=65_536)
     """Lanes."""
     epochs: PositiveInt = 1
     """Epochs in each lane."""
+    steps: PositiveInt | None = None
+    """Gymnasium: after this many steps, each lane plays only as many visits as any has finished.
+    Unset: for each epoch, the steps that a lane trained for, or 20,000 if that is more."""
+    task: dict[str, Any] = Field(default_factory=dict)
+    """Fields of the task that differ in evaluation, such as `variants` for a test split."""
 
 
 class WandbConfig(Section):
@@ -82,16 +88,16 @@ class WandbConfig(Section):
 
     mode: Literal["disabled", "offline", "online"] = "disabled"
     """Nothing leaves the machine unless this is online."""
-    project: str = "epl2rl"
-    """Project."""
+    project: str | None = None
+    """Project. Unset: WANDB_PROJECT, or else epl2rl."""
     entity: str | None = None
     """User or team."""
     group: str | None = None
     """Group. A study sets it to the arm."""
     name: str | None = None
-    """Name. Unset: the run folder's."""
+    """Name. Unset: WANDB_NAME, or else the run folder's."""
     tags: tuple[str, ...] = ()
-    """Tags, beside the kinds of task, agent and reward."""
+    """Tags, beside WANDB_TAGS and the kinds of task, agent and reward."""
     timeout: PositiveFloat = 60.0
     """Seconds to wait for wandb when the run is over."""
 
@@ -105,6 +111,8 @@ class Config(Section):
     """Environment steps to train for, over all lanes. Unset: 6,400,000, unless `epochs` is set."""
     epochs: PositiveInt | None = None
     """Instead of `steps`, for learners that restart: epochs in each lane, which are the result."""
+    init: str | None = None
+    """A run folder whose weights and statistics to start from."""
     lanes: int = Field(64, ge=1, le=65_536)
     """Streams in the batch, each with its own memory."""
     threads: int | None = Field(None, ge=1, le=1024)
@@ -150,6 +158,56 @@ class Config(Section):
             raise InputError("epochs is for learners that share nothing; set steps instead")
         return self
 
+    @model_validator(mode="after")
+    def _typed_evaluation_task(self) -> Self:
+        """Flags give text, which only the task's own class can read."""
+        if self.eval.task.get("kind", self.task.kind) != self.task.kind:
+            raise InputError("eval.task.kind cannot differ from task.kind")
+        if self.eval.task:
+            typed = self.for_evaluation().task.model_dump(mode="json", exclude_none=True)
+            if unset := self.eval.task.keys() - typed.keys():
+                raise InputError(f"eval.task.{unset.pop()} needs a value")
+            self.eval.task.update({name: typed[name] for name in self.eval.task})
+        return self
+
+    def for_evaluation(self) -> Self:
+        """With `eval.task` laid over the task."""
+        if not self.eval.task:
+            return self
+        table = merged(self.task.model_dump(), self.eval.task)
+        return self.model_copy(update={"task": validate(type(self.task), table, ("eval", "task"))})
+
+    @property
+    def evaluated_on(self) -> str:
+        """Tasks are called held-out only if training could not have met them."""
+        trained, evaluated = (
+            getattr(c.task, "variants", ()) for c in (self, self.for_evaluation())
+        )
+        if getattr(self.task, "data", None):
+            return "held-out classes"
+        if trained and evaluated:
+            met = sum(variant in trained for variant in evaluated)
+            if 0 < met < len(evaluated):
+                return "training and other variants"
+            return "the training variants" if met else "held-out variants"
+        return "changed tasks" if self.eval.task else "freshly drawn tasks"
+
+    @property
+    def eval_patience(self) -> int | None:
+        if not isinstance(self.task, GymConfig):  # a visit's length is known, and was chosen
+            return None
+        trained = (self.steps or 0) // self.lanes
+        return self.eval.steps or self.eval.epochs * max(trained, LEAST_PATIENCE)
+
+    def writes_in_an_epoch(self, episodes: int) -> int:
+        """In one lane, if a rule of the user's own writes at most once in an episode."""
+        each_visit = 1 if self.memory.write == "visit" else max(episodes, 1)
+        return self.task.order().visits * self.task.parts * each_visit
+
+    @property
+    def uses_cue(self) -> bool:
+        return self.has_memory or getattr(self.agent, "route", None) == "cue"
+
     @property
     def trains_reward(self) -> bool:
         return isinstance(self.reward, LearnedConfig) and not self.reward.load
@@ -163,5 +221,5 @@ class Config(Section):
     def has_memory(self) -> bool:
         """Whether the agent, or the reward that teaches it, has a dictionary."""
         if isinstance(self.agent, ActorCriticConfig):
-            return CORES.get(self.agent.core, "gate") in ("gate", "input")
+            return self.agent.route in ("gate", "input")
         return getattr(self.agent, "recall", False) or getattr(self.reward, "memory", False)

@@ -23,8 +23,11 @@ def _streams(preset: str, task: dict[str, Any] | None) -> MakeStream:
     )
 
 
-def single(preset: str, task: dict[str, Any] | None = None, **options: Any) -> Visit:
-    return Visit(_streams(preset, task), **options)
+class PresetEnv(Visit):
+    """A class, since Gymnasium reads the render modes off its entry point."""
+
+    def __init__(self, preset: str, task: dict[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(_streams(preset, task), **options)
 
 
 def vector(
@@ -36,7 +39,7 @@ def vector(
 for _id, _preset in IDS.items():
     gym.register(
         _id,
-        f"{__name__}:single",
+        f"{__name__}:PresetEnv",
         vector_entry_point=f"{__name__}:vector",
         kwargs={"preset": _preset},
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -13,6 +13,8 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
+S = TypeVar("S", bound="Section")
 
 
 class Section(BaseModel):
@@ -49,6 +51,29 @@ class Section(BaseModel):
             ):
                 return read(float(value))
             raise
+
+
+def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """One table laid over another, and each table within it likewise."""
+    result = dict(under)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(under.get(key), dict)
+        result[key] = merged(under[key], value) if both else value
+    return result
+
+
+def validate(section: type[S], table: dict[str, Any], prefix: tuple[str, ...] = ()) -> S:
+    """The section, or an error of one line that names the field."""
+    try:
+        return section.model_validate(table)
+    except ValidationError as error:
+        errors = error.errors()
+        first = next((e for e in errors if e["type"] != "missing"), errors[0])
+        where = ".".join(map(str, (*prefix, *first["loc"])))
+        text = first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("value_error", "missing"):
+            text += f"; got {first['input']!r:.60}"
+        raise InputError(f"{where}: {text}" if where else text) from None
 
 
 class InputError(ValueError):

@@ -3,23 +3,33 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import tomli_w
-from pydantic import ValidationError
 
 from epl2rl import plugins
 from epl2rl.config import KINDS, Config
+from epl2rl.idle import idle_fields, reason_for, refusal
+from epl2rl.migrations import FORMAT, upgrade_config, written_by_a_run
 from epl2rl.presets import PRESETS, locate
-from epl2rl.schema import InputError, Section
+from epl2rl.schema import InputError, merged, validate
 
 Table: TypeAlias = dict[str, Any]
-S = TypeVar("S", bound=Section)
 MAX_BYTES = 1_000_000
-IMPORTING = ("task.kind", "task.env", "agent.core", "memory.eviction", "reward.kind")
+IMPORTING = (
+    "task.kind",
+    "task.env",
+    "eval.task.env",
+    "agent.core",
+    "agent.losses",
+    "memory.eviction",
+    "memory.write",
+    "reward.kind",
+)
 RUN_FILES = (".lock", "metrics.jsonl", "checkpoint.npz", "result.json")
-PATHS = (("task", "data"), ("reward", "load"))
+PATHS = (("task", "data"), ("reward", "load"), (None, "init"))
 # These may differ when a run is continued, since they do not define it.
 INCIDENTAL = ("threads", "device", "checkpoint_seconds", "wandb.")
 
@@ -45,15 +55,19 @@ def nested(overrides: Mapping[str, Any], folder: Path = Path()) -> Table:
                 if not isinstance(table.setdefault(first, {}), dict):
                     raise InputError(f"{first} is given both a value and fields")
                 expand({rest: value} if rest else value, table[first])
+            elif first == "losses" and (isinstance(value, list | tuple | str) or callable(value)):
+                listed = value if isinstance(value, list | tuple) else [value]
+                table[first] = [plugins.name_of(x) if callable(x) else x for x in listed]
             else:
                 table[first] = plugins.name_of(value) if callable(value) else value
         return table
 
     table = expand(overrides, {})
     for section, name in PATHS:
-        value = table[section].get(name) if isinstance(table.get(section), dict) else None
-        if isinstance(value, str | Path) and not str(value).startswith("@"):
-            table[section][name] = str((folder / Path(value).expanduser()).resolve())
+        holder = table if section is None else table.get(section)
+        value = holder.get(name) if isinstance(holder, dict) else None
+        if holder and isinstance(value, str | os.PathLike) and not str(value).startswith("@"):
+            holder[name] = str((folder / Path(value).expanduser()).resolve())
     return table
 
 
@@ -71,15 +85,7 @@ def layer(under: Table, over: Table, whole: bool = True) -> Table:
                 del under[name]
     if "steps" in over or "epochs" in over:
         under = {key: value for key, value in under.items() if key not in ("steps", "epochs")}
-    return _merge(under, over)
-
-
-def _merge(under: Table, over: Table) -> Table:
-    merged = dict(under)
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = _merge(under[key], value) if both else value
-    return merged
+    return merged(under, over)
 
 
 def load(
@@ -92,7 +98,7 @@ def load(
     path = locate(source, PRESETS, "preset", folder)
     if path in within:
         raise InputError(f"{path} is its own base")
-    table = nested(read_toml(path), path.parent)
+    table = nested(upgrade_config(read_toml(path)), path.parent)
     if path.name == "config.toml" and any(path.with_name(name).exists() for name in RUN_FILES):
         plugins.check_trust(imports_in(table), trusted)
     base = table.pop("base", None)
@@ -101,18 +107,6 @@ def load(
         if base is None
         else layer(load(str(base), trusted, path.parent, (*within, path)), table)
     )
-
-
-def validate(section: type[S], table: Table) -> S:
-    try:
-        return section.model_validate(table)
-    except ValidationError as error:
-        errors = error.errors()
-        first = next((e for e in errors if e["type"] != "missing"), errors[0])
-        where, text = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-        if first["type"] not in ("value_error", "missing"):
-            text += f"; got {first['input']!r:.60}"
-        raise InputError(f"{where}: {text}" if where else text) from None
 
 
 def resolve(
@@ -125,9 +119,27 @@ def resolve(
     return validate(Config, layer(table, nested(overrides or {})))
 
 
+def check_effect(config: Config, source: str | Path | Config, overrides: Mapping[str, Any]) -> None:
+    """Refuse an override that does nothing, or a field of the user's own file that does nothing
+    either with the overrides or without them."""
+    idle = idle_fields(config)
+    for field in flat(nested(overrides)):
+        if reason := reason_for(field, idle):
+            raise refusal(field, reason)
+    if isinstance(source, Config) or (path := locate(source, PRESETS, "preset")).parent == PRESETS:
+        return
+    table = read_toml(path)
+    alone = idle
+    with suppress(InputError):  # it may need the overrides to be whole
+        alone = idle_fields(resolve(source, trusted=True))
+    for field in () if written_by_a_run(table) else flat(nested(table)):
+        if (reason := reason_for(field, idle)) and reason_for(field, alone):
+            raise refusal(field, reason)
+
+
 def to_toml(config: Config, folder: Path | None = None) -> str:
     """A reward from the same study as `folder` is named relative to it, so both can move."""
-    table = config.model_dump(exclude_none=True)
+    table: Table = {"format": FORMAT} | config.model_dump(exclude_none=True)
     if folder and (source := table["reward"].get("load")) and Path(source).name == folder.name:
         table["reward"]["load"] = os.path.relpath(source, folder.resolve())
     try:
@@ -139,7 +151,9 @@ def to_toml(config: Config, folder: Path | None = None) -> str:
 def imports_in(table: Table) -> list[str]:
     """The module:name references that building a config would import."""
     fields = flat(table)
-    return [fields[name] for name in IMPORTING if ":" in str(fields.get(name))]
+    values = [fields.get(name) for name in IMPORTING]
+    names = [x for value in values for x in (value if isinstance(value, list | tuple) else [value])]
+    return [str(name) for name in names if ":" in str(name)]
 
 
 def flat(table: Table, prefix: str = "") -> Table:
@@ -152,10 +166,11 @@ def flat(table: Table, prefix: str = "") -> Table:
     return result
 
 
-def differences(stored: Config, wanted: Config) -> list[str]:
+def differences(stored: Config, wanted: Config) -> dict[str, str]:
+    """A phrase for each field that differs."""
     old, new = (flat(config.model_dump(mode="json")) for config in (stored, wanted))
-    return [
-        f"{key} is {old.get(key)!r:.40} there and {new.get(key)!r:.40} here"
+    return {
+        key: f"{key} is {old.get(key)!r:.40} there and {new.get(key)!r:.40} here"
         for key in old | new
         if old.get(key) != new.get(key) and not key.startswith(INCIDENTAL)
-    ]
+    }

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from epl2rl.schema import Section
 
@@ -21,18 +21,22 @@ class MemoryConfig(Section):
     temperature: PositiveFloat = 0.1
     """Scale of the softmax kernel."""
     miss: Literal["zeros", "nearest"] | None = None
-    """What a read gives with no key in `read_radius`. Unset: zeros for exact cues only."""
+    """What a read gives with no key in `read_radius`. Unset: zeros, unless keys are learned or
+    cues are examples of a class."""
     repeat: Literal["replace", "append"] | None = None
-    """What a write does to a key in `replace_radius`. Unset: replace for exact cues only."""
-    read_radius: NonNegativeFloat = 1e-5
-    """The greatest distance that is a hit, when a miss reads zeros."""
-    replace_radius: NonNegativeFloat = 1e-5
-    """The greatest distance at which a write replaces an entry."""
+    """What a write does to a key in `replace_radius`. Unset: replace, with the same exceptions."""
+    read_radius: NonNegativeFloat | None = None
+    """The greatest distance that is a hit. Unset: as far as the cues' noise reaches."""
+    replace_radius: NonNegativeFloat | None = None
+    """The greatest distance at which a write replaces an entry. Unset: the same, but short of
+    other tasks' cues."""
     eviction: str = "lru"
     """Which entry leaves a full lane: lru, fifo, or your own as module:factory."""
     index: Literal["exact", "approximate"] = "exact"
     """Exact search, or an inverted-file index for very large memories."""
     stores: Literal["c", "h"] = "c"
     """Which half of the LSTM state is stored."""
-    learned_keys: NonNegativeInt = 0
+    write: str = "visit"
+    """When to write: at the end of each visit or episode, or by your own module:factory."""
+    learned_keys: int = Field(0, ge=0, le=8192)
     """Width of keys learned from the cues through the read. 0 uses the cues themselves."""

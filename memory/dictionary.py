@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array
 from epl2rl.memory import kernels
+from epl2rl.memory.blend import Entries, weighted_mean
 from epl2rl.memory.config import MemoryConfig
 from epl2rl.memory.eviction import RULES, Eviction
 from epl2rl.memory.index import ApproximateIndex, ExactIndex
+from epl2rl.memory.radii import EXACT
 from epl2rl.schema import InputError, RunError, unknown
 
 
@@ -55,11 +57,18 @@ class DND(nn.Module):
             raise unknown("memory.eviction", config.eviction, RULES)
         if config.learned_keys and encoder is None:
             raise InputError("to learn keys, pass an encoder, such as torch.nn.Linear")
-        self.encoder, self.capacity, self.key_width = encoder, capacity, key_width
+        self.encoder = encoder
+        self.capacity = capacity
+        self.key_width = key_width
         self.eviction = (rule or RULES[config.eviction])(lanes, capacity)
         self.values = np.zeros((lanes, capacity, value_width), np.float32)
         self.cues = np.zeros((lanes, capacity, key_width), np.float32)
-        self._all, self._cosine = np.arange(lanes), config.metric == "cosine"
+        self._all = np.arange(lanes)
+        self._cosine = config.metric == "cosine"
+        self._replace_radius = EXACT if config.replace_radius is None else config.replace_radius
+        self._read_radius = EXACT if config.read_radius is None else config.read_radius
+        if config.miss == "nearest":
+            self._read_radius = np.inf
         self._weights = list(self.parameters())
         index = ExactIndex if config.index == "exact" else ApproximateIndex
         self.index = index(lanes, capacity, self.keys(self.cues[0, :1]).shape[1])
@@ -70,7 +79,7 @@ class DND(nn.Module):
         found = self.search(cues, lanes)
         if not isinstance(query, Tensor) or not query.is_floating_point():
             query = self.as_query(cues)
-        value = self.blend(query, *self.entries(lanes, found.slots))
+        value = self.blend(query, self.entries(lanes, found.slots))
         hit = torch.as_tensor(found.slots[:, 0] >= 0, device=value.device)
         return Read(value, hit, torch.as_tensor(found.strength).to(value))
 
@@ -102,14 +111,12 @@ class DND(nn.Module):
     # The steps of a read and a write, on arrays that are already checked.
 
     def search(self, cues: Array, lanes: Array, touch: bool = True) -> Neighbours:
-        config = self.config
-        squared, slots = self.index.search(self.keys(cues), lanes, config.k)
-        radius = np.inf if config.miss == "nearest" else config.read_radius
-        found = Neighbours(slots, *kernels.match(squared, slots, radius, self._cosine))
+        distances, slots = self.index.search(self.keys(cues), lanes, self.config.k)
+        nearest, strength = kernels.match(distances, slots, self._read_radius, self._cosine)
         if touch:
             rows, columns = np.nonzero(slots >= 0)
             self.eviction.read(lanes[rows], slots[rows, columns])
-        return found
+        return Neighbours(slots, distance=nearest, strength=strength)
 
     def recall(self, cues: Array, lanes: Array, touch: bool = True) -> tuple[Array, Neighbours]:
         """A read without gradients."""
@@ -120,64 +127,64 @@ class DND(nn.Module):
         if slots.shape[1] == 1:  # one neighbour has all the weight
             return kernels.gather(self.values, lanes, slots)[:, 0]
         with torch.no_grad():
-            return _host(self.blend(self.as_query(cues), *self.entries(lanes, slots)))
+            return _host(self.blend(self.as_query(cues), self.entries(lanes, slots)))
 
     def as_query(self, cues: Array) -> Tensor:
         query = torch.from_numpy(cues)
         return query.to(self._weights[0]) if self._weights else query
 
-    def entries(self, lanes: Array, slots: Array) -> tuple[Array, Array, Array]:
-        """Copies of the cues and values in `slots` [N, K], and which of them are present."""
-        cues = kernels.gather(self.cues, lanes, slots)
-        return cues, kernels.gather(self.values, lanes, slots), slots >= 0
+    def entries(self, lanes: Array, slots: Array) -> Entries:
+        """Copies of what is in `slots` [N, K]."""
+        return Entries(
+            cues=kernels.gather(self.cues, lanes, slots),
+            values=kernels.gather(self.values, lanes, slots),
+            present=slots >= 0,
+        )
 
-    def blend(self, query: Tensor, cues: Array, values: Array, present: Array) -> Tensor:
-        """The weighted mean of `entries`, with the weights computed in torch."""
-        points = torch.cat([query[:, None], torch.as_tensor(cues).to(query)], 1)
-        points = points if self.encoder is None else self.encoder(points)
-        if points.element_size() < 4:  # half precision cannot hold the constants below
-            points = points.float()
-        if self._cosine:  # on the unit sphere, 1 - cosine is half the squared distance
-            points = points * ((points * points).sum(-1, keepdim=True) + 1e-24).rsqrt()
-        own, others = points.split([1, cues.shape[1]], 1)
-        gaps, scale = others - own, 0.5 if self._cosine else 1.0
-        squared = (gaps * gaps).sum(-1)
-        if self.config.kernel == "inverse":
-            cost, rate = (scale * squared + 1e-3).log(), 1.0
-        else:
-            cost, rate = squared, scale / self.config.temperature
-        barred = torch.as_tensor(np.where(present, 0, -1e30)).to(cost)
-        weights = torch.add(barred, cost, alpha=-rate).softmax(1)
-        return (weights[..., None] * torch.as_tensor(values).to(weights)).sum(1).to(query.dtype)
+    def blend(self, query: Tensor, entries: Entries) -> Tensor:
+        cues = torch.cat([query[:, None], torch.as_tensor(entries.cues).to(query)], 1)
+        keys = cues if self.encoder is None else self.encoder(cues)
+        return weighted_mean(keys, entries, self.config).to(query.dtype)
 
     def store(self, cues: Array, values: Array, lanes: Array) -> Array:
-        keys, slots = self.keys(cues), np.full(len(lanes), -1)
-        if self.config.repeat != "append":
-            if kernels.repeats(lanes, len(self._all)):  # of equal keys, the last one stands
-                tagged = np.column_stack([lanes.astype(np.float32), keys + 0])
-                rows = tagged.view(f"V{tagged.strides[0]}").ravel()[::-1]
-                _, first, group = np.unique(rows, return_index=True, return_inverse=True)
-                if len(first) < len(lanes):
-                    last = len(lanes) - 1 - first
-                    kept = np.sort(last)
-                    slots[kept] = self.store(cues[kept], values[kept], lanes[kept])
-                    return slots[last[group[::-1]]]
-            squared, nearest = self.index.search(keys, lanes, 1)
-            kernels.match(squared, nearest, self.config.replace_radius, self._cosine)
-            slots = nearest.ravel()
-        if kernels.take_free_slots(self.sizes, lanes, slots, self.capacity):
-            full = slots < 0
-            self.eviction.wrote(lanes[~full], slots[~full])
-            slots[full] = self.eviction.victims(lanes[full])
-            if not 0 <= slots.min() <= slots.max() < self.capacity:
-                raise RunError(f"an eviction rule must give slots below {self.capacity}")
-            self.eviction.wrote(lanes[full], slots[full])
+        keys = self.keys(cues)
+        if self.config.repeat == "append":
+            slots = np.full(len(lanes), -1)
+        elif (last := self._last_of_equals(keys, lanes)) is not None:
+            standing, place = np.unique(last, return_inverse=True)
+            return self.store(cues[standing], values[standing], lanes[standing])[place]
         else:
-            self.eviction.wrote(lanes, slots)
+            distances, nearest = self.index.search(keys, lanes, 1)
+            kernels.match(distances, nearest, self._replace_radius, self._cosine)
+            slots = nearest.ravel()
+        self._find_room(lanes, slots)
         kernels.scatter(self.cues, lanes, slots, cues)
         kernels.scatter(self.values, lanes, slots, values)
         self.index.put(keys, lanes, slots)
         return slots
+
+    def _last_of_equals(self, keys: Array, lanes: Array) -> Array | None:
+        """For each row, the last one with the same lane and key; None if all are different."""
+        if not kernels.repeats(lanes, len(self._all)):
+            return None
+        rows = np.column_stack([lanes.astype(np.float32), keys + 0])  # adding 0 turns -0 into 0
+        as_bytes = rows.view(f"V{rows.strides[0]}").ravel()
+        _, from_the_end, group = np.unique(as_bytes[::-1], return_index=True, return_inverse=True)
+        if len(from_the_end) == len(lanes):
+            return None
+        return (len(lanes) - 1 - from_the_end)[group[::-1]]
+
+    def _find_room(self, lanes: Array, slots: Array) -> None:
+        """Fill in each slot that is -1 with a free one, or else an evicted one."""
+        if not kernels.take_free_slots(self.sizes, lanes, slots, self.capacity):
+            self.eviction.wrote(lanes, slots)
+            return
+        full = slots < 0
+        self.eviction.wrote(lanes[~full], slots[~full])
+        slots[full] = self.eviction.victims(lanes[full])
+        if not 0 <= slots.min() <= slots.max() < self.capacity:
+            raise RunError(f"an eviction rule must give slots below {self.capacity}")
+        self.eviction.wrote(lanes[full], slots[full])
 
     def keys(self, cues: Array) -> Array:
         if self.encoder is not None:
@@ -186,7 +193,8 @@ class DND(nn.Module):
         return kernels.on_sphere(cues) if self._cosine else cues
 
     def _checked(self, key: Tensor | Array, lanes: Any) -> tuple[Array, Array]:
-        cues, count = _host(key), len(self._all)
+        cues = _host(key)
+        count = len(self._all)
         if cues.ndim != 2 or cues.shape[1] != self.key_width:
             raise InputError(f"keys must have width {self.key_width}; got shape {list(cues.shape)}")
         if not _finite(cues):
@@ -214,7 +222,7 @@ class DND(nn.Module):
         return arrays | {"cosine": torch.tensor(self._cosine)}
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
-        if state.get("cosine", self._cosine) != self._cosine or self._arrays().keys() - state:
+        if state["cosine"] != self._cosine or self._arrays().keys() - state:
             raise InputError("that memory was saved with another metric, index or eviction rule")
         for key in ("cues", "values", "index.keys"):
             if state[key].shape != getattr(*self._arrays()[key]).shape:

@@ -36,6 +36,8 @@ class ChoiceConfig(TaskConfig):
 class ContextualChoice(Task):
     """Rewards are hidden from the agent, since they would give the sign away."""
 
+    lockstep = True
+
     def __init__(self, config: ChoiceConfig, lanes: int, rng: Generator) -> None:
         self.spec = Spec(config.width, (2,), steps=config.visit_steps, shows_reward=False)
         self.rng, self._noisy = rng, config.noisy_steps
@@ -45,7 +47,8 @@ class ContextualChoice(Task):
         return rng.random((lanes, tasks)) < 0.5
 
     def begin(self, lanes: Array, truth: Array, ids: Array) -> None:
-        self.positive[lanes], self.time = truth, 0  # all lanes begin together
+        self.positive[lanes] = truth
+        self.time = 0
 
     def reset(self, lanes: Array) -> Array:
         evidence = self.rng.standard_normal((len(lanes), self.spec.observation), np.float32)

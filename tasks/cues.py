@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
 
 from epl2rl.maths.jit import Array
 from epl2rl.tasks.recurrence import history
+
+SAMPLE = 256  # cues that stand for a family's
 
 
 class Cues(Protocol):
@@ -15,8 +17,10 @@ class Cues(Protocol):
     def width(self) -> int: ...
 
     @property
-    def exact(self) -> bool:
-        """Whether a task always shows the very same cue."""
+    def noise(self) -> float: ...
+
+    def clean(self) -> Array | None:
+        """Some tasks' cues without noise, [N, width]; None if they vary in other ways too."""
 
     def draw(self, rng: Generator, ids: Array) -> Array:
         """Cues [visits, lanes, parts, width] for task ids [visits, lanes, parts]."""
@@ -47,9 +51,8 @@ class Barcodes:
     width: int
     noise: float = 0.0
 
-    @property
-    def exact(self) -> bool:
-        return not self.noise
+    def clean(self) -> Array:
+        return default_rng(0).choice(np.array([-1, 1], np.float32), (SAMPLE, self.width))
 
     def draw(self, rng: Generator, ids: Array) -> Array:
         bits = _distinct(rng, 2**self.width, ids)[..., None] >> np.arange(self.width) & 1
@@ -65,9 +68,10 @@ class Prototypes:
     nuisance: int = 0
     nuisance_scale: float = 1.0
 
-    @property
-    def exact(self) -> bool:
-        return not self.noise and not self.nuisance
+    def clean(self) -> Array | None:
+        if self.nuisance:
+            return None
+        return default_rng(0).standard_normal((SAMPLE, self.width), np.float32)
 
     def draw(self, rng: Generator, ids: Array) -> Array:
         shape = ids.shape[1], ids.max() + 1, self.width - self.nuisance
@@ -81,7 +85,10 @@ class Examples:
     """Each task is a class, and each visit shows another example, until they run out."""
 
     embeddings: Array  # [classes, examples, width]
-    exact = False
+    noise = 0.0
+
+    def clean(self) -> None:
+        return None
 
     @property
     def width(self) -> int:
@@ -97,10 +104,14 @@ class Examples:
 
 @dataclass(frozen=True)
 class FromTask:
-    """Blanks, to be filled by `Task.cue` as each visit begins."""
+    """Noise alone, to which `Task.cue` is added as each visit begins."""
 
     width: int
-    exact: bool
+    noise: float
+    sample: Array  # of the task's cues, [N, width]
+
+    def clean(self) -> Array:
+        return self.sample
 
     def draw(self, rng: Generator, ids: Array) -> Array:
-        return np.zeros((*ids.shape, self.width), np.float32)
+        return _noisy(rng, np.zeros((*ids.shape, self.width), np.float32), self.noise)

@@ -1,48 +1,23 @@
 """Any Gymnasium environment as a family of recurring tasks."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.error import Error as GymError
 from numpy.random import Generator, default_rng
-from pydantic import Field, PositiveFloat, PositiveInt
 
 from epl2rl.maths.jit import Array
 from epl2rl.schema import InputError, RunError
-from epl2rl.tasks.config import BarcodedConfig
-from epl2rl.tasks.spaces import Actions, Observations
+from epl2rl.tasks.gym_config import GymConfig
+from epl2rl.tasks.spaces import Spaces
 from epl2rl.tasks.task import Outcome, Spec, Task
+from epl2rl.tasks.wrapper_state import WrapperState
 
 log = logging.getLogger("epl2rl")
-
-
-class GymConfig(BarcodedConfig):
-    """A Gymnasium environment, whose task is fixed by the seed or the options of its reset."""
-
-    kind: Literal["gym"] = "gym"
-    env: str
-    """A registered id, module:id, or module:factory."""
-    options: dict[str, Any] = Field(default_factory=dict)
-    """Keyword arguments for the environment."""
-    variants: tuple[dict[str, Any], ...] = ()
-    """Reset options, one of which is a task. Unset: a task is a seed."""
-    fresh_noise: bool = True
-    """Reseed the environment after a seeded reset. Turn off if it draws its task later."""
-    cue: Literal["barcode", "observation"] = "barcode"
-    """Cue a task by a barcode, or by its first observation."""
-    cue_key: str | None = None
-    """Cue a task by this key of its first observation instead."""
-    episodes: PositiveInt = 1
-    """Episodes in a visit."""
-    episode_steps: PositiveInt = 10_000
-    """A time limit, beside any of the environment's own."""
-    truncation_ends: bool = False
-    """Take a truncation for the natural end, with no value still to come."""
-    reward_scale: PositiveFloat = 1.0
-    """The agent sees and learns from rewards times this. Scores are not scaled."""
 
 
 class GymTask(Task):
@@ -51,27 +26,32 @@ class GymTask(Task):
     def __init__(
         self, config: GymConfig, make: Callable[[], Any], lanes: int, rng: Generator
     ) -> None:
-        self.config, self.rng = config, rng
-        with self._blame(InputError):
-            self.envs = [make() for _ in range(lanes)]
-            space, key = self.envs[0].observation_space, config.cue_key
-            self._encode, self._decode = Observations(space), Actions(self.envs[0].action_space)
-            if key is not None and not (isinstance(space, gym.spaces.Dict) and key in space.spaces):
-                raise InputError(f"its observation has no key {key!r} for task.cue_key")
-            self.cues = None if config.cue == "barcode" else self._encode
-            self.cues = self.cues if key is None else Observations(space[key])
+        self.config = config
+        self.rng = rng
+        self.distinct = len(config.variants)
+        self.envs: list[Any] = []
+        with self._blame(InputError), ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for _ in range(lanes):
+                self.envs.append(make())
+            self.spaces = Spaces(self.envs[0], config)
+            on_failure.pop_all()
+        self.wrappers = [WrapperState(env) for env in self.envs]
         self.spec = Spec(
-            observation=self._encode.width,
-            choices=self._decode.choices,
-            controls=self._decode.controls,
+            observation=self.spaces.observations.width,
+            choices=self.spaces.actions.choices,
+            controls=self.spaces.actions.controls,
             episodes=config.episodes,
             reward_bounds=(-1 / config.reward_scale, 1 / config.reward_scale),
             reward_scale=config.reward_scale,
-            cue=self.cues.width if self.cues else 0,
-            images=tuple(self._encode.images),
+            cue=self.spaces.cue_width,
+            images=tuple(self.spaces.observations.images),
         )
         self.task, self.noise = np.zeros((2, lanes), np.int64)
+        # Each lane's episode so far: its wrappers as it began, its actions, and where they led.
+        self._began_with: list[dict[str, Array]] = [{} for _ in range(lanes)]
         self._taken: list[list[Any]] = [[] for _ in range(lanes)]
+        self._earned = np.zeros(lanes)
         self._latest: list[Any] = [None] * lanes
 
     @contextmanager
@@ -79,16 +59,16 @@ class GymTask(Task):
         try:
             yield
         except Exception as error:
-            plain = isinstance(error, InputError | RunError | gym.error.Error)
+            plain = isinstance(error, InputError | RunError | GymError)
+            kind = InputError if isinstance(error, InputError) else kind
             raise kind(
                 f"environment {self.config.env}: {error if plain else repr(error)}"
             ) from error
 
     def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
-        count = len(self.config.variants)
-        if tasks <= count:
-            return rng.random((lanes, count)).argsort(1)[:, :tasks]
-        return rng.integers(count or 2**31, size=(lanes, tasks))
+        if self.distinct:
+            return rng.random((lanes, self.distinct)).argsort(1)[:, :tasks]
+        return rng.integers(2**31, size=(lanes, tasks))
 
     def begin(self, lanes: Array, truth: Array, ids: Array) -> None:
         self.task[lanes] = truth
@@ -96,52 +76,77 @@ class GymTask(Task):
     def reset(self, lanes: Array) -> Array:
         self.noise[lanes] = self.rng.integers(2**31, size=len(lanes))
         with self._blame():
-            return self._observed([self._reset(lane) for lane in lanes])
+            return self.spaces.observations([self._reset(lane) for lane in lanes])
 
     def _reset(self, lane: int) -> Any:
-        env, task, noise = self.envs[lane], int(self.task[lane]), int(self.noise[lane])
+        env = self.envs[lane]
+        task = int(self.task[lane])
+        noise = int(self.noise[lane])
+        self._began_with[lane] = self.wrappers[lane].get()
         if self.config.variants:
-            self._latest[lane], _ = env.reset(seed=noise, options=dict(self.config.variants[task]))
+            given = env.reset(seed=noise, options=deepcopy(self.config.variants[task]))
         else:
-            self._latest[lane], _ = env.reset(seed=task)
+            given = env.reset(seed=task)
             if self.config.fresh_noise:
                 env.unwrapped.np_random = default_rng(noise)
+        if not (isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)):
+            raise InputError("its reset must give (observation, info), as Gymnasium's does")
+        self._latest[lane] = given[0]
         self._taken[lane] = []
+        self._earned[lane] = 0
         return self._latest[lane]
 
     def cue(self, lanes: Array) -> Array | None:
-        if self.cues is None:
-            return None
-        key = self.config.cue_key
-        cues = self.cues([self._latest[n] if key is None else self._latest[n][key] for n in lanes])
-        return cues + self.config.cue_noise * self.rng.standard_normal(cues.shape, np.float32)
+        return self.spaces.cues([self._latest[lane] for lane in lanes])
 
     def step(self, action: Array) -> Outcome:
         with self._blame():
-            results = [env.step(own) for env, own in zip(self.envs, self._decode(action))]
+            results = [env.step(own) for env, own in zip(self.envs, self.spaces.actions(action))]
+            if len(results[0]) != 5:
+                raise InputError(
+                    "its step must give (observation, reward, terminated, truncated, info)"
+                )
             seen, rewards, terminated, truncated, _ = zip(*results, strict=True)
-            self._latest, reward = list(seen), np.array(rewards, np.float32).reshape(len(action))
+            self._latest = list(seen)
+            observation = self.spaces.observations(seen)
+            reward = _one_each(rewards, np.float32, "reward")
+            ended = _one_each(terminated, bool, "terminated flag")
+            cut = _one_each(truncated, bool, "truncated flag")
             if not np.isfinite(reward).all():
                 raise RunError("it gave a reward that is NaN or infinite")
-            observation = self._observed(self._latest)
+        self._earned += reward
         for taken, own in zip(self._taken, action.tolist()):
             taken.append(own)
-        ended, cut = np.array([terminated, truncated], bool).reshape(2, -1)
+        if self.config.truncation_ends:
+            ended |= cut
         late = np.array([len(taken) for taken in self._taken]) >= self.config.episode_steps
-        return Outcome(observation, reward, ended | (cut & self.config.truncation_ends), cut | late)
+        return Outcome(observation, reward, terminated=ended, truncated=cut | late)
 
-    def _observed(self, observations: list[Any]) -> Array:
-        rows = self._encode(observations)
-        if not np.isfinite(rows).all():
-            raise RunError("it gave an observation that is NaN or infinite")
-        return rows
+    def render(self, lane: int) -> Array | None:
+        with self._blame(InputError), suppress(NotImplementedError):
+            return self.envs[lane].render()
+        return None
+
+    def statistics(self) -> dict[str, Array]:
+        return self.wrappers[0].get()
+
+    def adopt(self, statistics: Mapping[str, Array], frozen: bool) -> None:
+        for state in self.wrappers if statistics else ():
+            state.set(statistics)
+            if frozen:
+                state.freeze()
 
     def state_dict(self) -> dict[str, Any]:
-        taken = [
-            np.array(own, np.float32 if self.spec.controls else np.int64) for own in self._taken
-        ]
-        seeds = {"rng": self.rng, "task": self.task, "noise": self.noise}
-        return seeds | {"taken": taken, "seen": self._encode(self._latest)}
+        kind = np.float32 if self.spec.controls else np.int64
+        return {
+            "rng": self.rng,
+            "task": self.task,
+            "noise": self.noise,
+            "wrappers": self._began_with,
+            "taken": [np.array(own, kind) for own in self._taken],
+            "earned": self._earned,
+            "seen": self.spaces.observations(self._latest),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
@@ -149,17 +154,33 @@ class GymTask(Task):
         self.noise = state["noise"]
         with self._blame():
             for lane, taken in enumerate(state["taken"]):
-                self._reset(lane)
-                for action in self._decode(taken):
-                    self._latest[lane], _, terminated, truncated, _ = self.envs[lane].step(action)
-                    if terminated or truncated:  # only where the environment is not deterministic
-                        self._reset(lane)
-                self._taken[lane] = taken.tolist()
-        if not np.array_equal(self._encode(self._latest), state["seen"]):
+                self.wrappers[lane].set(state["wrappers"][lane])
+                self._replay(lane, taken)
+            same = np.array_equal(self.spaces.observations(self._latest), state["seen"])
+        if not same or (np.abs(self._earned - state["earned"]) > 0).any():  # NaN: not recorded
             log.warning(
                 "%s is not deterministic, so this run will not resume exactly.", self.config.env
             )
 
+    def _replay(self, lane: int, taken: Array) -> None:
+        self._reset(lane)
+        for action in self.spaces.actions(taken):
+            self._latest[lane], reward, terminated, truncated, _ = self.envs[lane].step(action)
+            self._earned[lane] += _one_each([reward], np.float32, "reward")[0]
+            if terminated or truncated:  # only where the environment is not deterministic
+                self._reset(lane)
+        self._taken[lane] = taken.tolist()
+
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        while self.envs:
+            self.envs.pop().close()
+
+
+def _one_each(values: Any, kind: type, what: str) -> Array:
+    """One number from each lane, though some may come wrapped in an array."""
+    try:
+        return np.array(values, kind).reshape(len(values))
+    except ValueError:
+        if any(np.size(value) != 1 for value in values):
+            raise InputError(f"its {what} must be one number") from None
+        return np.array([np.ravel(value)[0] for value in values], kind)

@@ -10,7 +10,6 @@ from gymnasium.vector.utils import batch_space
 
 from epl2rl.maths.jit import Array
 from epl2rl.tasks.grid import Grid
-from epl2rl.tasks.picture import picture
 from epl2rl.tasks.stream import Stream, View
 
 MakeStream: TypeAlias = Callable[[int, int], Stream]  # from lanes and a seed
@@ -57,14 +56,25 @@ class Visits(VectorEnv[Array, Array, Array]):
         return {"cue": cue, "_cue": mask, "exposure": exposure, "_exposure": mask}
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
-        """Unseeded and between visits, the epoch goes on, so that tasks recur."""
+        """Unseeded and between visits, a lane's epoch goes on, so that tasks recur."""
+        chosen = np.asarray((options or {}).get("reset_mask", self._every))
+        if chosen.shape != self._every.shape or chosen.dtype != bool:
+            raise ValueError(f"reset_mask must be {self.num_envs} booleans; got {chosen!r}")
+        some = self._started and not chosen.all()
+        if some and seed is not None:
+            raise ValueError("all lanes share one seed; with reset_mask, pass none")
         super().reset(seed=seed)
-        if seed is not None or not (self._started and self.stream.view.fresh.all()):
+        midway = chosen & ~self.stream.view.fresh
+        if some and midway.any():
+            if self.stream.task.lockstep:
+                raise ValueError("this task's lanes begin their visits together; reset them all")
+            self.stream.abandon(midway.nonzero()[0])
+        elif seed is not None or not self._started or midway.any():
             self.stream = self._make(self.num_envs, int(self.np_random.integers(2**62)))
-        self._started, view = True, self.stream.view
-        return self._observe(view.inputs, view), self._info(
-            view, self.stream.exposure.copy(), self._every
-        )
+        self._started = True
+        view = self.stream.view
+        info = self._info(view, self.stream.exposure.copy(), chosen.copy())
+        return self._observe(view.inputs, view), info
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         stream, action = self.stream, np.asarray(actions)
@@ -75,7 +85,7 @@ class Visits(VectorEnv[Array, Array, Array]):
         step = stream.step(action.astype(np.int64))
         info = self._info(stream.view, stream.exposure.copy(), self._every)
         ended = step.visit_end.copy()
-        if step.writing.size and ended.any():
+        if step.ending.size and ended.any():
             info |= {"final_obs": self._observe(step.inputs, step.before), "_final_obs": ended}
             info |= {"final_info": self._info(step.before, exposure, ended), "_final_info": ended}
         return (
@@ -87,9 +97,8 @@ class Visits(VectorEnv[Array, Array, Array]):
         )
 
     def render(self) -> tuple[Any, ...] | None:
-        task = self.stream.task
-        if self.render_mode and isinstance(task, Grid):
-            return tuple(picture(task, lane) for lane in range(self.num_envs))
+        if self.render_mode:
+            return tuple(self.stream.task.render(lane) for lane in range(self.num_envs))
         return None
 
 
@@ -106,18 +115,31 @@ class Visit(gym.Env[Array, int]):
         self.render_mode = self._lane.render_mode
         self.observation_space = self._lane.single_observation_space
         self.action_space = self._lane.single_action_space
+        self._final_frame: Any = None  # the lane goes on to its next visit at once
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         super().reset(seed=seed)
         seen, info = self._lane.reset(seed=seed)
+        self._final_frame = None
+        if self.render_mode:
+            self._lane.stream.before_reset = self._keep_frame
         return seen[0], _first(info)
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
         seen, reward, ended, _, info = self._lane.step(np.array([action]))
-        seen, info = (info["final_obs"], info["final_info"]) if ended[0] else (seen, info)
+        if ended[0]:
+            seen, info = info["final_obs"], info["final_info"]
+        else:
+            self._final_frame = None
         return seen[0], float(reward[0]), bool(ended[0]), False, _first(info)
 
+    def _keep_frame(self) -> None:
+        self._final_frame = None
+        self._final_frame = self.render()
+
     def render(self) -> Any:
+        if self._final_frame is not None:
+            return self._final_frame.copy()
         frames = self._lane.render()
         return frames and frames[0]
 

@@ -71,35 +71,46 @@ def random_actions(spec: Spec, lanes: int, rng: Generator) -> Array:
 
 
 def references_for(task: Task) -> list[str]:
-    if isinstance(task, Grid) and task.spec.states and task.spec.episodes and KEY not in task.roles:
+    if (
+        isinstance(task, Grid)
+        and task.spec.states
+        and task.spec.episodes
+        and KEY not in task.world.roles
+    ):
         drawn = [thing for thing in task.config.objects.values() if isinstance(thing.pays, tuple)]
-        if drawn and len(drawn) == len(task.roles):
+        if drawn and len(drawn) == len(task.world.roles):
             return ["random", "heuristic"]
     return ["random", *INDICES] if isinstance(task, Bandit) else ["random"]
 
 
 def _try_then_commit(stream: Stream, task: Grid) -> None:
     """Knows the map and each payout's range. Goes to whichever object could yet be best."""
-    lanes, ceilings = np.arange(stream.lanes), [t.bounds[1] for t in task.config.objects.values()]
-    hopes, costs = np.zeros(task.cells.shape), np.zeros((*task.cells.shape, task.spec.states))
-    cells, no_toll = np.arange(task.spec.states), np.zeros(task.spec.states)
+    lanes, cells = np.arange(stream.lanes), np.arange(task.spec.states)
+    ceilings = [thing.bounds[1] for thing in task.config.objects.values()]
+    hopes = np.zeros(task.drawn.cells.shape)
+    costs = np.zeros((*hopes.shape, len(cells)))  # of going to each object from each cell
     while not stream.finished:
-        for b in stream.view.reading:
+        for b in stream.view.starting:
             hopes[b] = ceilings
-            costs[b] = [
-                steps_to(task.moves[b], task.ends[b], cells == c, no_toll) for c in task.cells[b]
-            ]
-        target, options = hopes.argmax(1), task.moves[lanes, task.state]
+            for thing, cell in enumerate(task.drawn.cells[b]):
+                moves, ends = task.drawn.moves[b], task.tables.ends[b]
+                costs[b, thing] = steps_to(moves, ends, cells == cell, np.zeros(len(cells)))
+        target = hopes.argmax(1)
+        options = task.drawn.moves[lanes, task.state]
         step = stream.step(costs[lanes[:, None], target[:, None], options].argmin(1))
         hopes[step.terminated, target[step.terminated]] = step.reward[step.terminated]
 
 
-def play_reference(name: str, stream: Stream, rng: Generator) -> Tally:
+def play_reference(
+    name: str, stream: Stream, rng: Generator, report: Callable[[Stream], object] | None = None
+) -> Tally:
     """Play a stream to the end of its scored epochs."""
     spec, lanes = stream.spec, np.arange(stream.lanes)
     if name == "random":
         while not stream.finished:
             stream.step(random_actions(spec, len(lanes), rng))
+            if report:
+                report(stream)
         return stream.tally
     if isinstance(stream.task, Grid):
         _try_then_commit(stream, stream.task)
@@ -116,5 +127,5 @@ def play_reference(name: str, stream: Stream, rng: Generator) -> Tally:
             step = stream.step(action)
             record[step.reward.astype(int), lanes, action] += 1
         counts[place] = record
-        counts[:, step.clearing] = 0
+        counts[:, step.epoch_ending] = 0
     return stream.tally

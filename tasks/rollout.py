@@ -32,5 +32,10 @@ class Rollout:
         return self._stacked[name]
 
     @property
+    def seen(self) -> Array:
+        """The inputs on which each action was chosen."""
+        return np.array([step.before.inputs for step in self.steps])
+
+    @property
     def bonus(self) -> Array:
         return np.array(self.signals) - self["reward"]

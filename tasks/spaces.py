@@ -8,16 +8,37 @@ import numpy as np
 from gymnasium import spaces
 
 from epl2rl.maths.jit import Array
-from epl2rl.schema import InputError
+from epl2rl.schema import InputError, RunError
+from epl2rl.tasks.gym_config import GymConfig
 
 WORDS, MAX_WIDTH = 32, 1_000_000  # buckets for a text's words; floats in an observation
+
+
+class Spaces:
+    """An environment's observations, actions and any cue within its observations."""
+
+    def __init__(self, env: Any, config: GymConfig) -> None:
+        space = env.observation_space
+        self.observations = Observations(space)
+        self.actions = Actions(env.action_space)
+        self._key = key = config.cue_key
+        if key is not None and not (isinstance(space, spaces.Dict) and key in space.spaces):
+            raise InputError(f"its observation has no key {key!r} for task.cue_key")
+        self._cues = self.observations if key is None else Observations(space[key])
+        self.cue_width = self._cues.width if config.cued_by_observation else 0
+
+    def cues(self, first: Sequence[Any]) -> Array:
+        """The cues in visits' first observations."""
+        return self._cues(first if self._key is None else [seen[self._key] for seen in first])
 
 
 class Observations:
     """Discrete parts become one-hots, byte images [0, 1], and text a bag of hashed words."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self.width, self.images = 0, list[tuple[int, tuple[int, ...]]]()
+        self.space = space
+        self.width = 0
+        self.images: list[tuple[int, tuple[int, ...]]] = []
         self._leaves: list[tuple[tuple[Any, ...], Callable[[list[Any]], Array]]] = []
         self._add(space, ())
         if self.width > MAX_WIDTH:
@@ -64,7 +85,10 @@ class Observations:
             for key in path:
                 values = [value[key] for value in values]
             parts.append(encode(values))
-        return np.ascontiguousarray(np.concatenate(parts, 1))
+        rows = np.ascontiguousarray(np.concatenate(parts, 1))
+        if not np.isfinite(rows).all():
+            raise RunError("it gave an observation that is NaN or infinite")
+        return rows
 
 
 def _options(space: Any) -> Array:
@@ -96,7 +120,9 @@ class Actions:
     """Continuous actions are clipped to [-1, 1] and stretched to the bounds, if there are two."""
 
     def __init__(self, space: Any) -> None:
-        self._space, self.choices, self.controls = space, tuple[int, ...](), 0
+        self.space = space
+        self.choices: tuple[int, ...] = ()
+        self.controls = 0
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self.choices = tuple(_options(space).tolist())
         elif isinstance(space, spaces.MultiBinary):
@@ -107,7 +133,7 @@ class Actions:
             raise InputError(f"the action space {type(space).__name__} is not supported")
 
     def __call__(self, action: Array) -> Sequence[Any]:
-        space = self._space
+        space = self.space
         action = action.reshape(len(action), *space.shape)
         if isinstance(space, spaces.Discrete):
             return (action + space.start).tolist()

@@ -1,17 +1,19 @@
-"""The batched stream of visits that every agent plays."""
+"""The batched stream of visits that every agent plays. It says only what happened."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import SeedSequence, default_rng
+from numpy.random import SeedSequence
 
-from epl2rl.maths.jit import Array
+from epl2rl.maths.jit import Array, kernel
 from epl2rl.schema import RunError
-from epl2rl.tasks import stream_kernels as kernels
-from epl2rl.tasks.cues import Cues, per_visit
-from epl2rl.tasks.recurrence import Recurrence, history
+from epl2rl.tasks.cues import Cues
+from epl2rl.tasks.inputs import Clock, Columns, Inputs, Rules, after_step
+from epl2rl.tasks.plan import Plan, Planner
+from epl2rl.tasks.recurrence import Recurrence
 from epl2rl.tasks.tally import Tally
-from epl2rl.tasks.task import Task
+from epl2rl.tasks.task import Outcome, Task
 
 NOBODY = np.zeros(0, np.int64)
 
@@ -22,8 +24,8 @@ class View(NamedTuple):
     inputs: Array  # [B, spec.inputs]
     state: Array | None  # [B], where the task has discrete states
     cue: Array  # [B, parts, D]
-    fresh: Array  # [B] a visit begins, so what was learned in the last one is dropped
-    reading: Array  # lanes that read memory now
+    fresh: Array  # [B] what was learned so far is dropped
+    starting: Array  # the lanes whose visit begins
 
 
 class Step(NamedTuple):
@@ -33,31 +35,22 @@ class Step(NamedTuple):
     inputs: Array  # after the action and before any reset
     state: Array | None  # likewise
     terminated: Array  # [B] the episode reached a terminal state
-    episode_end: Array  # [B] by that or by a time limit
-    visit_end: Array  # [B]
-    cut_short: Array  # [B] the visit was stopped from outside, so its value is bootstrapped
-    writing: Array  # lanes that write memory now, under `before.cue`
-    clearing: Array  # lanes whose epoch is over
-
-
-class Plan(NamedTuple):
-    """An epoch's visits, [visits, lanes, ...]. Of these an agent sees only the cue."""
-
-    ids: Array
-    truth: Array
-    cue: Array
-    exposure: Array
-    lag: Array
+    truncated: Array  # [B] or it was stopped from outside, with value still to come
+    going_on: Array  # `inputs`, had no episode been truncated
+    episode_end: Array  # [B] in either way, or by the task's own time limit
+    visit_end: Array  # [B] the return ends, and the next view is fresh
+    ending: Array  # the lanes whose visit ends
+    epoch_ending: Array  # those whose epoch ends too
 
 
 class Stream:
     """Runs lanes through epochs of visits, and keeps their score.
 
-    A lane's n-th epoch depends only on `seeds`, so agents meet the same tasks however they act.
-    With `unbroken`, a whole epoch counts as one visit. Only the first `epochs` are scored.
+    With `unbroken`, an epoch's visits make one return and only the first is fresh. With `epochs`,
+    only so many are scored; after `patience` steps, only as many visits as some lane has finished.
     """
 
-    saved = ("task", "tally", "view", "plan", "clock", "epoch", "visit", "exposure", "totals")
+    saved = ("task", "tally", "inputs", "view", "plan", "epoch", "visit", "exposure")
 
     def __init__(
         self,
@@ -69,83 +62,133 @@ class Stream:
         *,
         unbroken: bool = False,
         epochs: int | None = None,
+        patience: int | None = None,
     ) -> None:
-        self.task, self.recurrence, self.cues, self.lanes = task, recurrence, cues, lanes
-        self.spec = spec = task.spec
-        self.epochs, self._unbroken = epochs, unbroken or spec.trials
-        self._entropy, self._plans = seeds.generate_state(4).tolist(), dict[int, Plan]()
-        self._all, self._never = np.arange(lanes), np.zeros(lanes, bool)
-        self._width = (spec.observation,)
-        self._edges = spec.observation + np.cumsum([0, *spec.choices])[:-1]
-        shown = spec.reward_scale * spec.shows_reward
-        self._limits = np.array([spec.steps, spec.episodes, spec.episode_steps, shown], float)
-        self.tally = Tally(lanes, recurrence.visits, spec.episodes)
-        self.plan = Plan(*(part.copy() for part in self.draw(0)))
-        self.clock = np.zeros((lanes, 4))  # visit's steps and episodes; episode's steps and return
+        self.task = task
+        self.spec = task.spec
+        self.recurrence = recurrence
+        self.cues = cues
+        self.lanes = lanes
+        self.epochs = epochs
+        self.quota = None if epochs is None else epochs * recurrence.visits  # scored in each lane
+        self.before_reset: Callable[[], object] | None = None  # sees the task as an episode left it
+        self._unbroken = unbroken or self.spec.trials
+        self._patience = patience
+        self._steps = 0
+        self._all = np.arange(lanes)
+        self._never = np.zeros(lanes, bool)
+
+        self.planner = Planner(task, recurrence, cues, lanes, seeds)
+        self.plan = Plan(*(part.copy() for part in self.planner[0]))  # each lane's current epoch
+        self.inputs = Inputs(self.spec, lanes)
+        self.tally = Tally(lanes, recurrence.visits, self.spec.episodes)
         self.epoch, self.visit, self.exposure = np.zeros((3, lanes), np.int64)
-        self.totals = {"return": np.zeros(lanes)}
-        blank = np.zeros((lanes, spec.inputs), np.float32)
-        self.view = self._begin(blank, self.plan.cue[0], self._all, self._all, ~self._never)
+        self.view = self._begin(
+            rows=np.zeros((lanes, self.spec.inputs), np.float32),
+            cue=self.plan.cue[0],
+            resetting=self._all,
+            starting=self._all,
+            fresh=~self._never,
+        )
+
+    @property
+    def visits_done(self) -> Array:
+        return self.epoch * self.recurrence.visits + self.visit
 
     @property
     def finished(self) -> bool:
-        return self.epochs is not None and bool(self.epoch.min() >= self.epochs)
+        return self.quota is not None and bool(self.visits_done.min() >= self.quota)
+
+    def score_only(self, visits: int) -> None:
+        """Score just so many visits in each lane, however long they take."""
+        self.quota = visits
+        self._patience = None
 
     def current(self, part: Array) -> Array:
         """Each lane's row of a part of the plan, for the visit under way."""
         return part[self.visit, self._all]
 
-    def draw(self, epoch: int) -> Plan:
-        if epoch not in self._plans:
-            order, pool, cues = (default_rng([*self._entropy, epoch, n]) for n in range(3))
-            drawn = np.ascontiguousarray(self.recurrence.draw(order, self.lanes))
-            ids = drawn.reshape(*drawn.shape[:2], -1)
-            truth = per_visit(self.task.draw(pool, self.lanes, int(ids.max()) + 1), ids)
-            seen, lag = history(ids)
-            if drawn.ndim == 2:
-                truth, exposure = truth[:, :, 0], seen[..., 0]
-            else:  # a task made of parts: how many of them are familiar
-                exposure = (seen > 0).sum(-1)
-            self._plans = dict([*self._plans.items()][-3:])  # lanes drift a few epochs apart
-            self._plans[epoch] = Plan(ids, truth, self.cues.draw(cues, ids), exposure, lag)
-        return self._plans[epoch]
-
     def step(self, action: Array) -> Step:
-        before, never = self.view, self._never
-        observation, reward, terminated, truncated, measures = self.task.step(action)
-        terminated = never if terminated is None else terminated
-        truncated = never if truncated is None else truncated
-        rows = {len(observation), len(reward), len(terminated), len(truncated)}
-        if rows != {self.lanes} or observation.shape[1:] != self._width:
-            raise self._misshapen("step")
-        inputs, episode_end, over, ended = kernels.advance(
-            *(observation, action.reshape(self.lanes, -1), reward, terminated),
-            *(truncated, self._edges, self._limits),
-            *(self.spec.inputs, self.clock, self.totals["return"]),
+        before = self.view
+        outcome = self.task.step(action.copy())
+        reward, terminated, truncated = self._own_copies(outcome)
+        rows, episode_end, visit_over, any_end = _advance(
+            self.inputs.columns,
+            self.inputs.rules,
+            self.inputs.clock,
+            self._all,
+            outcome.observation,
+            action.reshape(self.lanes, -1),
+            reward,
+            terminated,
+            truncated,
+            self.tally.totals["return"],
+            self.tally.episode_return,
         )
-        for name, value in measures.items():
-            if name not in self.totals:
-                self.totals[name] = np.zeros(self.lanes)
-            self.totals[name] += value
+        self.tally.measure(outcome.measures)
         state = self._state()
-        visit_end, cut_short, writing, clearing = never, never, NOBODY, NOBODY
-        if ended:
-            resetting, writing = episode_end.nonzero()[0], over.nonzero()[0]
-            self._end_episodes(resetting)
-            if writing.size:
-                last = self._end_visits(writing)
-                visit_end, clearing = last if self._unbroken else over, last.nonzero()[0]
-                cut_short = never if truncated is never else visit_end & truncated & ~terminated
-            self.view = self._begin(inputs.copy(), before.cue, resetting, writing, visit_end)
+        going_on = rows
+        visit_end = self._never
+        ending = epoch_ending = NOBODY
+        if any_end:
+            if truncated is not self._never:
+                going_on = self.inputs.as_if_going_on(rows, truncated.nonzero()[0])
+            if self.before_reset:
+                self.before_reset()
+            resetting = episode_end.nonzero()[0]
+            ending = visit_over.nonzero()[0]
+            if self.spec.episodes:
+                self.tally.add_episodes(self._scored(resetting), self.exposure, self.inputs.clock)
+            if ending.size:
+                self.tally.add_visits(self._scored(ending), self.exposure)
+                epoch_over = self._move_on(ending)
+                visit_end = epoch_over if self._unbroken else visit_over
+                epoch_ending = epoch_over.nonzero()[0]
+            self.view = self._begin(rows.copy(), before.cue, resetting, ending, fresh=visit_end)
         else:
-            self.view = View(inputs, state, before.cue, never, NOBODY)
+            self.view = View(rows, state, before.cue, fresh=self._never, starting=NOBODY)
+        self._steps += 1
+        if self._steps == self._patience and self.quota is not None:
+            self.quota = min(self.quota, max(1, int(self.visits_done.max())))
         return Step(
-            *(before, action, reward, inputs, state, terminated, episode_end),
-            *(visit_end, cut_short, writing, clearing),
+            before=before,
+            action=action,
+            reward=reward,
+            inputs=rows,
+            state=state,
+            terminated=terminated,
+            truncated=truncated,
+            going_on=going_on,
+            episode_end=episode_end,
+            visit_end=visit_end,
+            ending=ending,
+            epoch_ending=epoch_ending,
         )
+
+    def abandon(self, lanes: Array) -> None:
+        """These lanes drop their visits unscored, and start their next epochs."""
+        self.visit[lanes] = self.recurrence.visits - 1
+        fresh = self._move_on(lanes)
+        view = self._begin(self.view.inputs.copy(), self.view.cue, lanes, lanes, fresh)
+        starting = np.union1d(lanes, self.view.starting)
+        self.view = view._replace(fresh=fresh | self.view.fresh, starting=starting)
+
+    def _own_copies(self, outcome: Outcome) -> tuple[Array, Array, Array]:
+        """The reward and flags, checked, since kernels trust indices and tasks reuse arrays."""
+        reward = np.array(outcome.reward, np.float32)
+        terminated = truncated = self._never
+        if outcome.terminated is not None:
+            terminated = np.array(outcome.terminated, bool)
+        if outcome.truncated is not None:
+            truncated = np.array(outcome.truncated, bool)
+        fits = outcome.observation.shape == (self.lanes, self.spec.observation)
+        if not fits or not reward.shape == terminated.shape == truncated.shape == (self.lanes,):
+            raise self._misshapen("step")
+        if outcome.truncated is not None:
+            truncated &= ~terminated
+        return reward, terminated, truncated
 
     def _misshapen(self, method: str) -> RunError:
-        """The kernels do not check their indices."""
         wanted = f"a row for each lane, with observations of width {self.spec.observation}"
         return RunError(f"{type(self.task).__name__}.{method} must give {wanted}")
 
@@ -153,46 +196,71 @@ class Stream:
         return None if self.task.state is None else self.task.state.copy()
 
     def _scored(self, lanes: Array) -> Array:
-        return lanes if self.epochs is None else lanes[self.epoch[lanes] < self.epochs]
+        return lanes if self.quota is None else lanes[self.visits_done[lanes] < self.quota]
 
-    def _end_episodes(self, lanes: Array) -> None:
-        if self.spec.episodes:
-            kernels.count_episodes(
-                self.tally.episodes, self._scored(lanes), self.exposure, self.clock
-            )
-
-    def _end_visits(self, lanes: Array) -> Array:
-        """Score these lanes' visits and move them on. Returns where an epoch ended."""
-        self.tally.add(self._scored(lanes), self.exposure, self.totals)
-        for total in self.totals.values():
-            total[lanes] = 0
+    def _move_on(self, lanes: Array) -> Array:
+        """Take these lanes to their next visits. Returns where an epoch ended, [B]."""
+        self.tally.forget_visits(lanes)
         self.visit[lanes] += 1
-        last = self.visit == len(self.plan.ids)
-        if last.any():
-            self.visit[last] = 0
-            self.epoch[last] += 1
-            for epoch in np.unique(self.epoch[last]).tolist():
-                moving = last & (self.epoch == epoch)
-                for part, drawn in zip(self.plan, self.draw(epoch)):
+        epoch_over = self.visit == len(self.plan.ids)
+        if epoch_over.any():
+            self.visit[epoch_over] = 0
+            self.epoch[epoch_over] += 1
+            for epoch in np.unique(self.epoch[epoch_over]).tolist():
+                moving = epoch_over & (self.epoch == epoch)
+                for part, drawn in zip(self.plan, self.planner[epoch]):
                     part[:, moving] = drawn[:, moving]
-        return last
+        return epoch_over
+
+    def _planned(self, part: Array, lanes: Array) -> Array:
+        """part[visit[lanes], lanes], by a route that is several times faster."""
+        return part.reshape(-1, *part.shape[2:]).take(self.visit[lanes] * self.lanes + lanes, 0)
 
     def _begin(
-        self, inputs: Array, cue: Array, resetting: Array, reading: Array, fresh: Array
+        self, rows: Array, cue: Array, resetting: Array, starting: Array, fresh: Array
     ) -> View:
-        """Start visits in the lanes `reading` and episodes in the lanes `resetting`."""
-        if reading.size:
-            plan, rows = self.plan, self.visit[reading] * self.lanes + reading
-            ids, truth, cues, exposure = (
-                part.reshape(-1, *part.shape[2:]).take(rows, 0) for part in plan[:4]
-            )
-            self.task.begin(reading, truth, ids)
-            self.exposure[reading], cue = exposure, cue.copy()
-            cue[reading] = cues
+        """Start visits in the lanes `starting`, and episodes in the lanes `resetting`."""
+        if starting.size:
+            truth = self._planned(self.plan.truth, starting)
+            self.task.begin(starting, truth, self._planned(self.plan.ids, starting))
+            self.exposure[starting] = self._planned(self.plan.exposure, starting)
+            self.inputs.begin_visits(rows, starting)
+            cue = cue.copy()
+            cue[starting] = self._planned(self.plan.cue, starting)
         observation = self.task.reset(resetting)
-        if observation.shape != (len(resetting), *self._width):
+        if observation.shape != (len(resetting), self.spec.observation):
             raise self._misshapen("reset")
-        kernels.restart(inputs, observation, resetting, reading, fresh, self.clock)
-        if reading.size and self.spec.cue:
-            cue[reading, 0] = self.task.cue(reading)
-        return View(inputs, self._state(), cue, fresh, reading)
+        self.inputs.begin_episodes(rows, resetting, observation, fresh)
+        self.tally.episode_return[resetting] = 0
+        if starting.size and self.spec.cue:
+            cue[starting, 0] += self.task.cue(starting)
+        return View(rows, self._state(), cue, fresh, starting)
+
+
+@kernel
+def _advance(
+    columns: Columns,
+    rules: Rules,
+    clock: Clock,
+    lanes: Array,
+    observation: Array,
+    action: Array,
+    reward: Array,
+    terminated: Array,
+    truncated: Array,
+    visit_return: Array,
+    episode_return: Array,
+) -> tuple[Array, Array, Array, bool]:
+    """The next inputs, where an episode and where a visit is over, and whether any is."""
+    episode_end = np.empty(len(lanes), np.bool_)
+    visit_over = np.empty(len(lanes), np.bool_)
+    for b in lanes:
+        visit_return[b] += reward[b]
+        episode_return[b] += reward[b]
+        visit_timed_out = clock.visit_steps[b] + 1 == rules.visit_steps
+        episode_timed_out = clock.episode_steps[b] + 1 == rules.episode_steps
+        last_episode = clock.episodes[b] + 1 == rules.episodes
+        episode_end[b] = terminated[b] | truncated[b] | episode_timed_out | visit_timed_out
+        visit_over[b] = visit_timed_out | (episode_end[b] & last_episode)
+    rows = after_step(columns, rules, clock, lanes, observation, action, reward, episode_end)
+    return rows, episode_end, visit_over, bool(episode_end.any())

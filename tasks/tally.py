@@ -1,30 +1,49 @@
 """Scores of finished visits, by lane and exposure. Only extrinsic reward reaches here."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from epl2rl.maths.jit import Array, kernel
+from epl2rl.tasks.inputs import Clock
 
+COUNT, RETURN, LENGTH = range(3)  # columns of `Tally.episodes`
 MAX_EXPOSURE = 49  # later exposures are pooled with this one
 
 
 class Tally:
     """`sums[name]` is [lanes, exposures], and `visits` counts what was summed."""
 
-    saved = ("sums", "visits", "episodes")
+    saved = ("sums", "visits", "episodes", "totals", "episode_return")
 
     def __init__(self, lanes: int, visits: int, episodes: int) -> None:
         self.visits = np.zeros((lanes, min(visits, MAX_EXPOSURE + 1)))
         self.sums: dict[str, Array] = {}
-        # Count, return and length of each episode of a visit, on first and repeat visits.
-        self.episodes = np.zeros((2, episodes, 3))
+        self.episodes = np.zeros((2, episodes, 3))  # on first and on repeat visits
+        self.totals = {"return": np.zeros(lanes)}  # of the visits under way
+        self.episode_return = np.zeros(lanes)
 
-    def add(self, lanes: Array, exposure: Array, totals: dict[str, Array]) -> None:
-        """`exposure` and `totals` have a row for every lane; count those of `lanes`."""
+    def measure(self, measures: Mapping[str, Array]) -> None:
+        """Add a step's share of each measure."""
+        for name, value in measures.items():
+            if name not in self.totals:
+                self.totals[name] = np.zeros(len(self.visits))
+            self.totals[name] += value
+
+    def add_episodes(self, lanes: Array, exposure: Array, clock: Clock) -> None:
+        """Count the episodes that have ended in `lanes`. The rest have a row for every lane."""
+        _add_episodes(self.episodes, lanes, exposure, clock, self.episode_return)
+
+    def add_visits(self, lanes: Array, exposure: Array) -> None:
         _add(self.visits, lanes, exposure, np.ones(len(exposure)))
-        for name, total in totals.items():
+        for name, total in self.totals.items():
             if name not in self.sums:
                 self.sums[name] = np.zeros_like(self.visits)
             _add(self.sums[name], lanes, exposure, total)
+
+    def forget_visits(self, lanes: Array) -> None:
+        for total in self.totals.values():
+            total[lanes] = 0
 
     def clear(self) -> None:
         for array in (self.visits, self.episodes, *self.sums.values()):
@@ -56,9 +75,9 @@ class Tally:
         curves = {f"{k}_by_exposure": v.sum(0)[: len(count)] / count for k, v in self.sums.items()}
         curves["visits_by_exposure"] = count
         for name, table in zip(("first", "repeat"), self.episodes):
-            if len(table) > 1 and table[:, 0].all():
-                curves[f"return_by_episode_{name}"] = table[:, 1] / table[:, 0]
-                curves[f"actions_by_episode_{name}"] = table[:, 2] / table[:, 0]
+            if len(table) > 1 and table[:, COUNT].all():
+                curves[f"return_by_episode_{name}"] = table[:, RETURN] / table[:, COUNT]
+                curves[f"actions_by_episode_{name}"] = table[:, LENGTH] / table[:, COUNT]
         return {name: curve.tolist() for name, curve in curves.items()}
 
 
@@ -66,3 +85,12 @@ class Tally:
 def _add(table: Array, lanes: Array, exposure: Array, total: Array) -> None:
     for b in lanes:
         table[b, min(exposure[b], table.shape[1] - 1)] += total[b]
+
+
+@kernel
+def _add_episodes(table: Array, lanes: Array, exposure: Array, clock: Clock, earned: Array) -> None:
+    for b in lanes:
+        row = table[min(exposure[b], 1), clock.episodes[b] - 1]
+        row[COUNT] += 1
+        row[RETURN] += earned[b]
+        row[LENGTH] += clock.episode_steps[b]

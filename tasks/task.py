@@ -57,6 +57,8 @@ class Task(ABC):
 
     spec: Spec
     state: Array | None = None  # [B] each lane's visible state, where `spec.states` is set
+    distinct = 0  # how many different tasks there are, if an epoch could run out of them
+    lockstep = False  # whether all lanes must begin their visits together
 
     @abstractmethod
     def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
@@ -77,6 +79,17 @@ class Task(ABC):
     def cue(self, lanes: Array) -> Array | None:
         """Cues [N, D] of visits just begun, where `spec.cue` is set."""
         return None
+
+    def render(self, lane: int) -> Array | None:
+        """A picture of a lane for people, [height, width, 3] in bytes, if the task has one."""
+        return None
+
+    def statistics(self) -> dict[str, Array]:
+        """What shapes the agent's inputs and changes over training. It is kept with the weights."""
+        return {}
+
+    def adopt(self, statistics: Mapping[str, Array], frozen: bool) -> None:
+        """Start from a trained run's `statistics`, before any visit."""
 
     def close(self) -> None:
         """Release anything held outside the process."""

@@ -37,6 +37,8 @@ class TwoStep(Task):
     The observation is the first state or one of two second states; a trial closes on the latter.
     """
 
+    lockstep = True
+
     def __init__(self, config: TwoStepConfig, lanes: int, rng: Generator) -> None:
         self.spec, self.rng, self._config = Spec(3, (2,), steps=2, trials=True), rng, config
         self._all, self._views = np.arange(lanes), np.eye(3, dtype=np.float32)

@@ -15,10 +15,11 @@ from epl2rl.runs.checkpoint import read_checkpoint
 from epl2rl.sources import resolve
 
 ROOT = Path(__file__).parent.parent
-SMALL = {"lanes": 4, "eval.lanes": 4, "threads": 1, "log_steps": 400}
+SMALL = {"lanes": 4, "threads": 1, "log_steps": 400}
+STEPPED = SMALL | {"steps": 2400, "eval.lanes": 4}
 POOL = {"task.recurrence": "bag", "task.tasks": 2, "task.copies": 2}
-TINY = SMALL | POOL | {"steps": 2400, "agent.hidden": 4}
-TAUGHT = SMALL | POOL | {"steps": 2400, "reward.hidden": 4, "task.episodes": 4, "agent.rollout": 10}
+TINY = STEPPED | POOL | {"agent.hidden": 4}
+TAUGHT = STEPPED | POOL | {"reward.hidden": 4, "task.episodes": 4, "agent.rollout": 10}
 VALUED = SMALL | POOL | {"task.episodes": 12, "task.episode_steps": 20, "agent.recall": True}
 KINDS = {
     "a2c": ("barcode", TINY | {"agent.rollout": 7, "memory.capacity": 1}),

@@ -5,7 +5,8 @@ import torch
 
 from epl2rl import EpLSTMCell
 from epl2rl.nets.fused import FusedTape
-from epl2rl.nets.network import Frame, Network, Tape
+from epl2rl.nets.network import Frame, Network
+from epl2rl.nets.torch_tape import TorchTape
 
 
 def test_the_cell_is_torchs_lstm_plus_a_gated_recall():
@@ -38,17 +39,31 @@ def test_fixed_and_scalar_gates():
     assert gates["scalar"].std(1).max() < 1e-6 < gates["scalar"].std(0).min()
 
 
-def run(kind, network, frames, state, d_outputs):
-    network.zero_grad()
-    tape = kind(network, len(frames), len(state[0]))
-    tape.begin(state)
+def run(fused, network, frames, state, d_outputs):
+    """Act, peek, and go back from h and the outputs; then the same for a replay of some lanes."""
+    count, recalled = len(state[0]), torch.tensor(np.array([frame.recalled for frame in frames]))
+    tape = FusedTape(network, count, len(frames)) if fused else TorchTape(network, count)
+    tape.put(np.arange(count), state)
+    tape.begin()
     outputs = [tape.step(frame).copy() for frame in frames]
-    lanes = np.arange(len(state[0]))[::2]
-    peeked, cell = tape.peek(frames[0].of(lanes), lanes)
-    d_recalled = tape.backward(d_outputs, to_recalled=True)
-    gradients = [p.grad.numpy() for p in network.parameters()]
-    gradients += [d_recalled] * bool(d_recalled.size)
-    return [np.array(x) for x in (outputs, peeked, cell, tape.state, *gradients)]
+    lanes = np.arange(count)[::2]
+    peeked = tape.peek(frames[0].of(lanes), lanes)
+    results = [
+        outputs,
+        *(x.copy() for x in peeked[:3]),
+        *tape.latest()[: 3 + bool(recalled.numel())],
+    ]
+    recalled.requires_grad_()
+    for chosen in (np.s_[:], lanes):
+        if chosen is lanes:
+            unrolled = tape.replay(tape.record(), lanes, recalled)
+        else:
+            unrolled = tape.unroll(recalled)
+        loss = (unrolled.outputs * torch.tensor(d_outputs[:, chosen])).sum()
+        loss = loss + unrolled.hidden.square().sum()
+        wanted = [*network.parameters(), *[recalled] * bool(recalled.numel())]
+        results += [loss.detach(), *torch.autograd.grad(loss, wanted)]
+    return [np.array(np.asarray(x)) for x in results]
 
 
 def case(lanes, hidden, reads, gate="learned", encoded=False, steps=6):
@@ -81,13 +96,13 @@ def case(lanes, hidden, reads, gate="learned", encoded=False, steps=6):
 )
 def test_the_fused_tape_equals_the_plain_one_in_outputs_and_gradients(sizes):
     given = case(*sizes)
-    for fused, plain in zip(run(FusedTape, *given), run(Tape, *given), strict=True):
+    for fused, plain in zip(run(True, *given), run(False, *given), strict=True):
         np.testing.assert_allclose(fused, plain, atol=2e-5 * max(1, np.abs(plain).max()))
 
 
 @pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")
 def test_the_fused_tape_gives_the_same_bits_on_any_number_of_threads():
     given = case(100, 32, 1)
-    alone = run(FusedTape, *given)
+    alone = run(True, *given)
     numba.set_num_threads(2)
-    np.testing.assert_equal(run(FusedTape, *given), alone)
+    np.testing.assert_equal(run(True, *given), alone)

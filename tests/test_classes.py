@@ -47,7 +47,6 @@ def test_the_encoder_never_sees_held_out_classes_and_tells_them_apart(alphabets)
         np.mean((vectors @ vectors.T - 9 * np.eye(20)).argmax(1) // 5 == np.arange(20) // 5) > 0.9
     )
     Image.new("L", (9, 9)).save(alphabets / "set" / "alphabet2" / "character0" / "0.png")
-    load_classes.cache_clear()
     after = class_embeddings(config)
     assert (after["classes.seen"] == before["classes.seen"]).all()
     assert (after["classes.held_out"] != before["classes.held_out"]).any()
@@ -61,7 +60,6 @@ def test_embeddings_show_a_new_example_each_visit_and_the_run_outlives_its_data(
         assert set(cues[..., 0].ravel()) == set(classes) and len(np.unique(cues[:, 0], axis=0)) == 8
     result = train("ppo", overrides={"task.data": "vectors.npy"}).result
     Path("vectors.npy").unlink()
-    load_classes.cache_clear()
     assert epl2rl.load("run").evaluate()["return_by_exposure"] == result["return_by_exposure"]
 
 
@@ -76,7 +74,6 @@ def test_bad_data_is_named(alphabets):
         with pytest.raises(epl2rl.InputError, match=cause):
             epl2rl.train("class-bandits", task=task)
     (alphabets / "set" / "alphabet0" / "character0" / "0.png").write_text("not an image")
-    load_classes.cache_clear()
     with pytest.raises(epl2rl.InputError, match=r"0\.png is not a readable image"):
         epl2rl.train("class-bandits", task={"data": alphabets})
 
@@ -89,18 +86,19 @@ def test_the_key_encoders_gradient_matches_finite_differences(fused):
     for _ in range(3):
         system.collect()
     recurrent = system.agent.recurrent
-    weight, tape = recurrent.dictionary.encoder.weight, recurrent.tape
-    d_outputs, direction = torch.randn(tape.outputs.shape), torch.randn_like(weight)
-    recurrent.backward(tape, d_outputs.numpy())
+    weight, record = recurrent.memory.dictionary.encoder.weight, recurrent.tape.record()
+    d_outputs, direction = torch.randn(recurrent.tape.outputs.shape), torch.randn_like(weight)
+    recurrent.unroll().outputs.backward(d_outputs)
 
     @torch.no_grad()
     def objective(size):
-        recalled = torch.tensor(np.array([frame.recalled for frame in tape.frames]))
+        recalled = torch.tensor(record.frames.recalled)
         weight.add_(size * direction)
-        for t, lanes, blend, _ in recurrent._reads:
-            recalled[t:, lanes] = blend()
+        for read in recurrent.memory._learned_reads:
+            recalled[read.t :, read.lanes] = read.blend()
         weight.sub_(size * direction)
-        return (recurrent.network(tape.frames, tape.start, recalled)[0] * d_outputs).double().sum()
+        outputs = recurrent.tape.replay(record, np.arange(3), recalled).outputs
+        return (outputs * d_outputs).double().sum()
 
     slope = (objective(0.003) - objective(-0.003)) / 0.006
     assert (weight.grad * direction).sum().item() == pytest.approx(slope.item(), rel=0.02)
@@ -112,7 +110,7 @@ def test_learned_keys_with_a_core_that_ignores_what_is_recalled():
             return super().forward(x, state)
 
     system = system_of("class-bandits", lanes=2, agent={"core": lambda i, h, _: Deaf(i, h)})
-    before = system.agent.recurrent.dictionary.encoder.weight.clone()
+    before = system.agent.recurrent.memory.dictionary.encoder.weight.clone()
     for _ in range(4):
         assert system.update(system.collect(), 0.0)["gradient_norm"] > 0
-    assert (system.agent.recurrent.dictionary.encoder.weight == before).all()
+    assert (system.agent.recurrent.memory.dictionary.encoder.weight == before).all()

@@ -48,7 +48,7 @@ def test_train_then_eval(capsys):
         ("train barcode --agent=3", "agent.kind"),
         ("train barcod", "unknown preset 'barcod'; did you mean 'barcode'?"),
         ("train missing.toml", "no file"),
-        ("train barcode --agent.core=gru", "choose from eplstm"),
+        ("train barcode --agent.core=rnn", "choose from eplstm"),
         ("train barcode --agent.core=nowhere:Core", "cannot import 'nowhere'"),
         ("train barcode --task.bits=3", "task.bits of at least 4"),
         ("train barcode --lanes=60000 --agent.hidden=8000", "GB"),

@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import system_of
 
+from epl2rl.nets.network import Unrolled
 from epl2rl.runs.state import capture
 
 
@@ -43,15 +44,26 @@ def counting(rollout, options=None, **fields):
     return system_of("gym", given | {"task.recurrence": "never", "agent.hidden": 8}, **fields)
 
 
+def by_definition(agent):
+    """The last rollout through the plain torch cell, one step at a time."""
+    network, (frames, start, _) = agent.recurrent.network, agent.recurrent.tape.record()
+    state, hidden = tuple(map(torch.as_tensor, start)), []
+    for inputs, context, recalled, fresh in zip(*map(torch.tensor, frames)):
+        x = torch.cat([network.encode(inputs), context], 1)
+        state = network.core(x, tuple(part * ~fresh[:, None] for part in state), recalled)
+        hidden.append(state[0])
+    return Unrolled(torch.stack(hidden), network.read_out(torch.stack(hidden)))
+
+
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_replay_gives_the_actors_own_outputs(fused):
     system = counting(8, {"lengths": (1, 2, 3, 7)}, agent={"fused": fused})
     for _ in range(4):
         system.collect()
         recurrent = system.agent.recurrent
-        acted, record = recurrent.tape.outputs.copy(), recurrent.record()
-        np.testing.assert_allclose(recurrent.replay(record).outputs, acted, atol=1e-7)
-        np.testing.assert_allclose(recurrent.network(*record)[0].detach(), acted, atol=1e-6)
+        acted, record = recurrent.tape.outputs.copy(), recurrent.tape.record()
+        for again in (recurrent.unroll(), recurrent.replay(record), by_definition(system.agent)):
+            np.testing.assert_allclose(again.outputs.detach(), acted, atol=1e-6)
 
 
 def test_the_end_of_a_rollout_is_not_the_end_of_a_visit():
@@ -62,7 +74,7 @@ def test_the_end_of_a_rollout_is_not_the_end_of_a_visit():
             system.agent.batch(system.collect())
             outputs.append(system.agent.recurrent.tape.outputs.copy())
         logits[size] = np.concatenate(outputs)[:20]
-        assert system.agent.recurrent.memory.sizes.tolist() == [1, 1]
+        assert system.agent.recurrent.memory.dictionary.sizes.tolist() == [1, 1]
     np.testing.assert_array_equal(logits[8], logits[20])
 
 
@@ -72,10 +84,10 @@ def test_state_survives_episodes_and_clears_with_the_visit():
     assert np.flatnonzero(rollout["episode_end"][:9, 0]).tolist() == [2, 5, 8]
     frames = system.agent.recurrent.tape.frames
     assert [t for t, frame in enumerate(frames) if frame.fresh[0]] == [0, 9]
-    outputs, network = system.agent.recurrent.tape.outputs, system.agent.recurrent.network
+    tape = system.agent.recurrent.tape
     for t in (3, 6, 9):
-        blank = network([frames[t]], np.zeros((2, 2, 8)))[0][0].detach()
-        assert np.allclose(outputs[t], blank, atol=1e-6) == (t == 9)
+        blank = tape.peek(frames[t]._replace(fresh=np.ones(2, bool)), np.arange(2)).outputs
+        assert np.allclose(tape.outputs[t], blank, atol=1e-6) == (t == 9)
     assert not frames[9].inputs.any()
 
 
@@ -84,18 +96,20 @@ def test_there_is_no_filler_step_at_a_reset():
     assert system.collect()["inputs"][:, 0, 0].tolist() == [1, 2, 3]
     assert system.stream.view.inputs[
         0, 0
-    ] == 0 and system.agent.recurrent.memory.sizes.tolist() == [1, 1]
+    ] == 0 and system.agent.recurrent.memory.dictionary.sizes.tolist() == [1, 1]
     assert system.stream.tally.means()["return"] == 3
 
 
 class ValueOfObservation(torch.nn.Module):
-    """A core whose first unit is 100 at the reset observation, and else twice the observation."""
+    """A core whose first unit is twice the observation, but 100 at a reset or after an end."""
 
     def __init__(self, inputs, hidden, reads):
         super().__init__()
 
     def forward(self, x, state, recalled):
-        return torch.where(x[:, :1] == 0, 100.0, 2 * x[:, :1]).expand(-1, 8), state[1]
+        observation, episode_end, progress = x[:, 0], x[:, 4], x[:, 5]
+        unfamiliar = (observation == 0) | (episode_end == 1) | (progress == 1)
+        return torch.where(unfamiliar, 100.0, 2 * observation)[:, None].expand(-1, 8), state[1]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +152,7 @@ def test_lanes_do_not_leak():
         system = system_of("barcode", lanes=2, task={"tasks": 2})
         for _ in range(8):
             if meddle:
-                system.agent.recurrent.memory.values[0] += 1
+                system.agent.recurrent.memory.dictionary.values[0] += 1
                 system.stream.task.odds[0] = 1
             system.collect()
         outputs.append(system.agent.recurrent.tape.outputs.copy())
@@ -154,7 +168,7 @@ def test_the_stored_cell_has_seen_the_last_reward():
         for t in range(10):
             system.stream.task.odds[:] = last_odds if t == 9 else 0
             system.collect()
-        stored.append(system.agent.recurrent.memory.values[0, 0])
+        stored.append(system.agent.recurrent.memory.dictionary.values[0, 0])
     assert np.abs(stored[0] - stored[1]).max() > 1e-3
 
 
@@ -163,8 +177,8 @@ def test_memory_is_read_on_repeats_only_and_cleared_with_the_epoch():
     for visit in range(12):
         repeat = system.stream.exposure > 0
         system.collect()
-        assert (system.agent.recurrent.recalled.any(1) == repeat).all()
-        assert system.agent.recurrent.memory.sizes.any() == (visit % 6 < 5)
+        assert (system.agent.recurrent.memory.held.recalled.any(1) == repeat).all()
+        assert system.agent.recurrent.memory.dictionary.sizes.any() == (visit % 6 < 5)
 
 
 @pytest.mark.parametrize(("core", "fresh"), [("lstm", 10), ("lstm-persistent", 2)])
@@ -196,49 +210,41 @@ def test_every_parameter_gets_a_gradient_on_a_repeat_visit(preset, overrides):
         )  # each column: each gate, action and critic
 
 
+@pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("algorithm", ["a2c", "ppo"])
-def test_the_update_ascends_the_written_objective(algorithm):
+def test_the_update_ascends_the_written_objective(algorithm, fused):
     agent = {
         "algorithm": algorithm,
         "prediction_weight": 0.7,
         "ppo_epochs": 2,
         "ppo_minibatches": 1,
+        "learning_rate": 0.1,
+        "fused": fused,
     }
-    system = system_of(
-        "water-maze", lanes=6, reward={"kind": "extrinsic"}, agent=agent | {"learning_rate": 0.1}
-    )
+    system = system_of("water-maze", lanes=6, reward={"kind": "extrinsic"}, agent=agent)
     agent, rollout, seen = system.agent, system.collect(), []
-    config, batch, record = agent.config, agent.batch(rollout), agent.recurrent.record()
-    network = agent.recurrent.network
-    action = torch.tensor(batch.action)
-    step = agent.optimiser.step
-    old = torch.distributions.Categorical(logits=network(*record)[0][..., :4].detach()).log_prob(
-        action
-    )
-    advantage, returns = torch.tensor(batch.advantage), torch.tensor(batch.returns[..., 0])
+    config, batch, network = agent.config, agent.batch(rollout), agent.recurrent.network
+    step, returns = agent.optimiser.step, batch.returns[..., 0]
+    acted = by_definition(agent).outputs.detach()
+    old = torch.distributions.Categorical(logits=acted[..., :4]).log_prob(batch.action)
+    advantage = returns - acted[..., 4]
 
     def checked_step(rate):
-        outputs = network(*record)[0]
+        outputs = by_definition(agent).outputs
         policy = torch.distributions.Categorical(logits=outputs[..., :4])
-        gain, ratio = advantage * policy.log_prob(action), (policy.log_prob(action) - old).exp()
+        gain = advantage * policy.log_prob(batch.action)
+        ratio = (policy.log_prob(batch.action) - old).exp()
         if algorithm == "ppo":
             scaled = (advantage - advantage.mean()) / advantage.std(correction=0)
             gain = torch.minimum(ratio * scaled, ratio.clamp(0.8, 1.2) * scaled)
-        features = torch.cat(
-            [torch.tensor(batch.inputs[..., :12]), torch.ones(*action.shape, 1)], -1
-        )
-        usual = torch.tensor((batch.reward.sum() + 0.5) / (action.numel() + 1)).logit()
+        features = torch.cat([batch.next_inputs[..., :12], torch.ones(*old.shape, 1)], -1)
+        usual = ((batch.reward.sum() + 0.5) / (old.numel() + 1)).logit()
         guess = torch.distributions.Bernoulli(logits=(outputs[..., 5:] * features).sum(-1) + usual)
-        objective = (
-            gain
-            + config.entropy * policy.entropy()
-            + 0.7 * guess.log_prob(torch.tensor(batch.reward))
-        )
+        objective = gain + config.entropy * policy.entropy() + 0.7 * guess.log_prob(batch.reward)
         objective = (objective - config.value_weight * (returns - outputs[..., 4]) ** 2).mean()
-        for p, expected in zip(
-            network.parameters(), torch.autograd.grad(objective, [*network.parameters()])
-        ):
-            torch.testing.assert_close(p.grad, expected, atol=1e-5, rtol=1e-3)
+        ascent = torch.autograd.grad(objective, [*network.parameters()])
+        for p, expected in zip(network.parameters(), ascent):
+            torch.testing.assert_close(-p.grad, expected, atol=1e-5, rtol=1e-3)
         seen.append(float((ratio.detach() - 1).abs().max()))
         return step(rate)
 

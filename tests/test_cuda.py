@@ -39,7 +39,7 @@ def test_updates_on_the_gpu_are_the_cpus(kind, own):
             system = system_of(preset, small | own, device=device)
             for _ in range(6):
                 system.update(system.collect(), 0.0)
-        weights[device] = list(system.weights.parameters())
+        weights[device] = list(system.modules.parameters())
     assert all(weight.is_cuda for weight in weights["cuda"])
     torch.testing.assert_close(*weights.values(), check_device=False, atol=3e-4, rtol=0)
 

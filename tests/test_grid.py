@@ -12,12 +12,12 @@ from epl2rl.tasks.layout import Layout, distances, parse
 
 def oracle(stream):
     """Knows each lane's tables, and walks the shortest way to the best payout."""
-    task, value = stream.task, np.zeros(stream.task.pays.shape)
+    task, value = stream.task, np.zeros(stream.task.tables.pays.shape)
     lanes = np.arange(stream.lanes)
     for _ in range(20):
-        entered = np.where(task.ends, task.pays, value) - 1e-7
-        value = entered[lanes[:, None, None], task.leads].max(2)
-    return entered[lanes[:, None], task.leads[lanes, task.row]].argmax(1)
+        entered = np.where(task.tables.ends, task.tables.pays, value) - 1e-7
+        value = entered[lanes[:, None, None], task.tables.leads].max(2)
+    return entered[lanes[:, None], task.tables.leads[lanes, task.row]].argmax(1)
 
 
 ONCE = {"recurrence": "never", "tasks": 1, "copies": 1}
@@ -48,7 +48,7 @@ def test_legal_actions_reach_each_worlds_optimum(preset, task, ceiling, slack):
 
 def test_value_iteration_gives_the_tutorials_values():
     task, gamma = stream_of("tabular", 1).task, 0.9
-    tables = task.leads[0], task.pays[0], task.ends[0]
+    tables = task.tables.leads[0], task.tables.pays[0], task.tables.ends[0]
     q = value_iteration(*tables, gamma)
     assert (q[7, 1], q[7, 0], q[7].max(), q[4].max()) == (1, gamma * gamma, 1, gamma)
     greedy = np.eye(4)[q.argmax(1)]
@@ -77,7 +77,7 @@ def test_payouts_swap_on_time_and_boxes_need_the_key():
         1,
     }
     task = stream_of("key-box", 64).task
-    assert not task.ends[:, :25].any() and (task.ends[:, 25:].sum(1) == 3).all()
+    assert not task.tables.ends[:, :25].any() and (task.tables.ends[:, 25:].sum(1) == 3).all()
 
 
 def test_random_mazes_are_connected_and_the_subgoal_is_a_detour():
@@ -86,7 +86,7 @@ def test_random_mazes_are_connected_and_the_subgoal_is_a_detour():
     task = stream_of(
         "subgoal", 30, layout=layout, walls="random", objects={"K": {"detour": 20}}
     ).task
-    for moves, key in zip(task.moves, task.key_cells()):
+    for moves, key in zip(task.drawn.moves, task.key_cells()):
         there, back = (distances(moves, np.array([end]), np.array([48])) for end in (0, 48))
         assert np.isfinite(back).all() and 0 < there[key] + back[key] - there[48] <= 20
 
@@ -130,8 +130,10 @@ def test_any_layout_is_refused_or_playable(layout, walls, start):
     except InputError:
         return
     floor = stream.task.config.floor
-    assert floor[stream.task.state].all() and floor[stream.task.cells].all()
-    assert all(len({*cells, at}) == 3 for cells, at in zip(stream.task.cells, stream.task.state))
+    assert floor[stream.task.state].all() and floor[stream.task.drawn.cells].all()
+    assert all(
+        len({*cells, at}) == 3 for cells, at in zip(stream.task.drawn.cells, stream.task.state)
+    )
     assert min(play(stream, oracle)["return_by_exposure"]) >= 100
 
 
@@ -141,4 +143,6 @@ def test_goals_must_be_in_reach_of_every_region_within_the_visit_and_in_every_ma
             resolve("water-maze", {"task": task})
     layout = "S....\n" + 3 * ".....\n" + "....G"
     task = stream_of("tabular", 40, layout=layout, walls="random", episode_steps=10).task
-    assert all(distances(moves, np.array([0]), np.array([24]))[24] <= 10 for moves in task.moves)
+    assert all(
+        distances(moves, np.array([0]), np.array([24]))[24] <= 10 for moves in task.drawn.moves
+    )

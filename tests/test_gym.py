@@ -184,7 +184,7 @@ def test_a_task_comes_back_with_its_cue_and_fresh_noise(task):
     given = {"env": Coin, "tasks": 1, "copies": 2, "episode_steps": 30} | task
     system = system_of("gym", lanes=8, task=given, agent={"rollout": 30})
     first, second = system.collect(), system.collect()
-    assert system.agent.recurrent.recalled.any(1).all()
+    assert system.agent.recurrent.memory.held.recalled.any(1).all()
     assert (first["inputs"][..., 0] == second["inputs"][..., 0]).all() and len(
         set(first["inputs"][0, :, 0])
     ) > 1
@@ -234,7 +234,7 @@ def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys):
 def test_two_closures_are_two_configs_and_cues_that_differ_in_length_are_two_tasks():
     one, other = (resolve("gym", {"task.env": lambda n=n: n}) for n in range(2))
     assert one.task.env != other.task.env
-    memory = learns_something(Coin, cue="observation").agent.recurrent.memory
+    memory = learns_something(Coin, cue="observation").agent.recurrent.memory.dictionary
     cue = np.ones((2, memory.key_width), "f4")
     memory.write(cue, np.ones((2, 4)))
     assert (memory.search(2 * cue, np.arange(2)).slots == -1).all()

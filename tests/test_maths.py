@@ -60,8 +60,13 @@ def test_policy_gradients_equal_autograd(policy):
         parts = [TorchCategorical(logits=x[:, a:b]) for a, b in zip(policy.edges, policy.edges[1:])]
     log_prob = sum(p.log_prob(a) for p, a in zip(parts, torch.tensor(action).reshape(9, -1).T))
     (torch.tensor(weight) * log_prob + 0.3 * sum(p.entropy() for p in parts)).sum().backward()
-    np.testing.assert_allclose(policy.log_prob(outputs, action), log_prob.detach())
-    np.testing.assert_allclose(policy.gradient(outputs, action, weight, 0.3), x.grad, atol=1e-6)
+    judged = policy.judge(x, torch.tensor(action))
+    torch.testing.assert_close(judged, (log_prob, sum(p.entropy() for p in parts)))
+    modes = torch.stack([p.mode for p in parts], 1).detach()
+    np.testing.assert_allclose(policy.mode(outputs).reshape(9, -1), modes)
+    if isinstance(policy, Categorical):
+        np.testing.assert_allclose(policy.log_prob(outputs, action), log_prob.detach())
+        np.testing.assert_allclose(policy.gradient(outputs, action, weight, 0.3), x.grad, atol=1e-6)
 
 
 def test_samplers_draw_the_stated_chances():
@@ -72,11 +77,12 @@ def test_samplers_draw_the_stated_chances():
     np.testing.assert_allclose(np.bincount(drawn) / 40_000, [0.45, 0.05, 0.45, 0.05], atol=0.01)
 
 
-def test_adam_equals_torch_for_each_learner_alone():
+@pytest.mark.parametrize("maximize", [False, True])
+def test_adam_equals_torch_for_each_learner_alone(maximize):
     ours = torch.randn(2, 5, requires_grad=True)
     theirs = [row.detach().clone().requires_grad_() for row in ours]
-    adam = Adam([ours], 1.0, learners=2)
-    others = [torch.optim.Adam([p], 0.1, maximize=True) for p in theirs]
+    adam = Adam([ours], 1.0, learners=2, maximize=maximize)
+    others = [torch.optim.Adam([p], 0.1, maximize=maximize) for p in theirs]
     for _ in range(20):
         ours.grad = torch.randn(2, 5) * torch.tensor([[0.1], [3.0]])
         for p, gradient, other in zip(theirs, ours.grad, others):

@@ -6,9 +6,9 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from epl2rl.agents.learner import Learner
-from epl2rl.agents.learner_kernels import HEADER
+from epl2rl.agents.learner_kernels import ACTIVITY
 from epl2rl.build import build
-from epl2rl.nets.network import Tape
+from epl2rl.nets.torch_tape import TorchTape
 from epl2rl.runs.state import capture, restore
 from epl2rl.sources import resolve
 from epl2rl.training.meta import Teaching
@@ -24,12 +24,12 @@ META_ONLY = {
 def in_float64(recurrent):
     network = recurrent.network.double()
     network.head.data.normal_(0, 0.2)  # away from zero, so that arctan bends
-    recurrent._new_tape, recurrent.tape = Tape, Tape(network, 0, recurrent.tape.lanes)
+    recurrent.tape = TorchTape(network, recurrent.tape.lanes)
 
 
 def assert_matches(parameters, objective):
     """The stored gradient against central differences, along itself and two random directions."""
-    gradient = parameters_to_vector(p.grad for p in parameters)
+    gradient = -parameters_to_vector(p.grad for p in parameters)
     assert gradient.norm() > 0
     for direction in (gradient, *torch.randn(2, len(gradient), dtype=torch.float64)):
         direction, ends = direction / direction.norm(), []
@@ -76,7 +76,7 @@ def test_teaching(learner):
             rollout.steps, [*(s.before for s in rollout.steps[1:]), rollout.after]
         ):
             agent.act(step.before)
-            logits.append(agent.log[:, agent.t, HEADER : HEADER + 4].copy())
+            logits.append(agent.log[:, agent.t, ACTIVITY : ACTIVITY + 4].copy())
             agent.observe(step, reward.score(step), view)
         policy = torch.distributions.Categorical(logits=torch.tensor(np.array(logits)))
         log_prob = policy.log_prob(torch.from_numpy(rollout["action"]))
@@ -92,6 +92,7 @@ def test_shaping():
         "agent.hidden": 7,
         "agent.rollout": 13,
         "agent.clip": 1e9,
+        "agent.fused": False,
         "reward.scale": 1,
     }
     system = build(resolve("water-maze", {**small, **META_ONLY}))
@@ -109,28 +110,29 @@ def test_shaping():
     shaping.learn_and_remember(first, 0.0)
     past, scaling = shaping.past, [np.sqrt(v / (1 - 0.999**10)) + 1e-8 for v in adam.square]
     second = system.collect()
-    record, batch, critic = agent.recurrent.record(), agent.batch(second), agent.values.start
-    advantage = torch.from_numpy(batch.returns[..., 0] - agent.recurrent.tape.outputs[..., critic])
+    record, batch, critic = agent.recurrent.tape.record(), agent.batch(second), 4
+    advantage = batch.returns[..., 0] - torch.tensor(agent.recurrent.tape.outputs[..., critic])
     d_reward = shaping.reward_gradient(past, second)
     reward.backward(reward.recurrent.replay(past.reward_record), past.scored, d_reward)
     network, bonus = agent.recurrent.network, first.bonus
 
     def objective():
         """Redo the agent's step under the reward's current weights, then score the next rollout."""
-        outputs = reward.recurrent.replay(past.reward_record).outputs
+        outputs = reward.recurrent.replay(past.reward_record).outputs.detach().numpy()
         features = past.scored.features
         change = np.arctan((outputs[..., : features.shape[2]] * features).sum(-1)) - bonus
         for t in reversed(range(len(change) - 1)):
             change[t] += 0.9 * 0.8 * ~first["visit_end"][t] * change[t + 1]
-        returns = ahead.returns + np.stack([0 * change, change], -1)
+        change = torch.tensor(change)
+        returns = ahead.returns + torch.stack([0 * change, change], -1)
         restore(network, before[0])
-        tape = agent.recurrent.replay(past.record)
         changed = ahead._replace(returns=returns, advantage=ahead.advantage + change)
-        tape.backward(agent.gradient(tape.outputs, changed, 0.0))
+        agent.backward(agent.recurrent.replay(past.record), changed)
         for p, g, mean, scale in zip(adam.parameters, adam.take_gradients(), before[1], scaling):
             step = agent.config.learning_rate * (0.9 * mean + 0.1 * g) / (1 - 0.9**10) / scale
-            p.data += torch.from_numpy(step).view_as(p)
-        policy = torch.distributions.Categorical(logits=network(*record)[0][..., :critic].detach())
-        return float((advantage * policy.log_prob(torch.from_numpy(second["action"]))).mean())
+            p.data -= torch.from_numpy(step).view_as(p)
+        logits = agent.recurrent.replay(record).outputs[..., :critic].detach()
+        log_prob = torch.distributions.Categorical(logits=logits).log_prob(batch.action)
+        return float((advantage * log_prob).mean())
 
     assert_matches(reward.optimiser.parameters, objective)

@@ -28,11 +28,11 @@ def die(monkeypatch, rollouts, kind="a2c", out="run", saves=10**9, **fields):
     """Train until the process "dies" at the given rollout, with checkpoints only before `saves`."""
     collect, save, count = System.collect, RunFolder.save_checkpoint, [0]
 
-    def counted(self):
+    def counted(self, *watchers):
         count[0] += 1
         if count[0] > rollouts:
             raise SystemExit
-        return collect(self)
+        return collect(self, *watchers)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(System, "collect", counted)

@@ -150,7 +150,7 @@ def test_a_killed_study_continues_to_the_same_results(named):
         workers = psutil.Process(process.pid).children()
         process.kill()
     wait_for(lambda: all(not w.is_running() or w.status() == "zombie" for w in workers))
-    assert len(workers) == 2 and len(stamps("out")) < 9
+    assert len(workers) >= 2 and len(stamps("out")) < 9
     again = epl2rl.study("study.toml", out="out", workers=2)
     pd.testing.assert_frame_equal(again.report.summary, named.report.summary, check_exact=True)
     for path in stamps("out"):
@@ -166,7 +166,7 @@ def test_a_failed_or_crashed_run_stops_no_other(capsys):
     assert main(["study", write(BASE + arms), "--seeds=0", "--out=out"]) == 1
     said = capsys.readouterr().err
     assert (
-        "crashes seed 0: its process ended with status 9" in said
+        "crashes seed 0: its process ended with EXIT(9)" in said
         and "diverges seed 0: training diverged" in said
     )
     assert len(stamps("out")) == 1 and "training diverged" in Path(

@@ -112,7 +112,7 @@ def test_one_seed_meets_the_same_tasks_however_it_acts(preset):
         config = resolve(preset, {"lanes": 3, "task.tasks": 2, "task.copies": 2})
         stream, rng, truths = build_stream(config), np.random.default_rng(seed), [[], [], []]
         while min(map(len, truths)) < 14:
-            for lane in stream.view.reading:
+            for lane in stream.view.starting:
                 truths[lane].append(stream.current(stream.plan.truth)[lane])
             stream.step(random_actions(stream.spec, 3, rng))
         met.append([lane[:14] for lane in truths])
@@ -147,7 +147,7 @@ def test_a_two_step_epoch_is_one_visit_whose_cued_trials_repeat_their_reward():
     tags = stream.plan.ids[..., 0].copy()
     steps = [stream.step(rng.integers(2, size=200)) for _ in range(200)]
     assert [t for t, step in enumerate(steps) if step.visit_end.any()] == [199]
-    assert [len(step.writing) for step in steps] == [0, 200] * 100
+    assert [len(step.ending) for step in steps] == [0, 200] * 100
     action = np.array([step.action for step in steps[::2]])
     reached, reward = np.array([(step.inputs[:, 2], step.reward) for step in steps[1::2]]).swapaxes(
         0, 1

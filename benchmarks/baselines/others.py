@@ -22,7 +22,7 @@ def sb3_dqn(config) -> float:
     world = build_stream(config).task
 
     class Maze(gym.Env):
-        observation_space = gym.spaces.Discrete(len(world.leads[0]))
+        observation_space = gym.spaces.Discrete(len(world.tables.leads[0]))
         action_space = gym.spaces.Discrete(4)
 
         def reset(self, *, seed=None, options=None):
@@ -30,8 +30,14 @@ def sb3_dqn(config) -> float:
             return 0, {}
 
         def step(self, action):
-            self.cell = int(world.leads[0, self.cell, action])
-            return self.cell, world.pays[0, self.cell], bool(world.ends[0, self.cell]), False, {}
+            self.cell = int(world.tables.leads[0, self.cell, action])
+            return (
+                self.cell,
+                world.tables.pays[0, self.cell],
+                bool(world.tables.ends[0, self.cell]),
+                False,
+                {},
+            )
 
     agent = config.agent
     sizes = {

@@ -46,7 +46,9 @@ class DqnConfig(ReplayConfig, AgentConfig):
         return self.rollout
 
     def floats_per_lane(self, spec: Spec, entries: int) -> int:
-        buffer = (self.replay_size + 8 * self.batch) * (spec.observation // 2 + 12)
+        buffer = (self.replay_size + 8 * self.batch) * (
+            spec.observation // 2 + 12
+        ) + 2 * spec.episodes
         return super().floats_per_lane(spec, entries) + buffer
 
 
@@ -68,7 +70,8 @@ class Dqn(Restarting):
         widths = [n for n in (spec.observation, config.hidden, spec.actions) if n]
         kind = LaneMLP if config.hidden else LaneTable
         self.online, self.target = kind(lanes, widths, rng), kind(lanes, widths, rng)
-        self.optimiser, self.updates = Adam(self.online.parameters(), 10.0, lanes), 0
+        self.optimiser = Adam(self.online.parameters(), 10.0, lanes, maximize=True)
+        self.updates = 0
         self.replay = Replay(config, lanes, spec.episodes)
         self._codes = np.eye(spec.actions, dtype=np.float32)
 
@@ -86,8 +89,8 @@ class Dqn(Restarting):
         self.replay.clear(lanes)
 
     def choose(self, view: View) -> Array:
-        if view.reading.size:
-            self.target.rows[view.reading] = self.online.rows[view.reading]
+        if view.starting.size:
+            self.target.rows[view.starting] = self.online.rows[view.starting]
         values = self.online(view.inputs[:, None, : self._spec.observation])[-1]
         luck = self.rng.random((2, len(values)))
         return epsilon_greedy(values[:, 0], self.config.epsilon, luck)

@@ -7,11 +7,15 @@ from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from epl2rl.agents import learner_kernels as kernels
+from epl2rl.agents.learner_kernels import ACTIVITY, Row, Rule
+from epl2rl.agents.learner_network import Shape
 from epl2rl.agents.restarting import RecallingConfig, Restarting
 from epl2rl.maths.jit import Array
 from epl2rl.maths.policies import Categorical
 from epl2rl.schema import RunError
 from epl2rl.tasks import Spec, Step, View
+
+MOST_FEATURES = 31  # that are on at once
 
 
 class LearnerConfig(RecallingConfig):
@@ -40,10 +44,7 @@ class LearnerConfig(RecallingConfig):
 
 
 class Learner(Restarting):
-    """Weights are `first` [B, features, outputs + hidden] and `second` [B, hidden, outputs].
-
-    The log has a row for each step of the rollout, after those still waiting for an update.
-    """
+    """Its log has a row for each step of the rollout, after those still waiting for an update."""
 
     saved = (*Restarting.saved, "waiting", "log", "active", "t")
 
@@ -56,18 +57,33 @@ class Learner(Restarting):
         dtype: type = np.float32,
     ) -> None:
         super().__init__(lanes, rng)
-        self.config, self._spec, self._policy = config, spec, Categorical(spec.choices)
-        features, outputs = spec.observation if config.hidden else spec.states, spec.actions + 1
-        self._shape = features, outputs, config.hidden
-        size = features * (outputs + config.hidden) + config.hidden * outputs
-        self.knowledge, self.waiting = np.zeros((lanes, size), dtype), np.zeros(lanes, np.int64)
+        self.config = config
+        self._policy = Categorical(spec.choices)
+        self._shape = shape = Shape(
+            features=spec.observation if config.hidden else spec.states,
+            outputs=spec.actions + 1,
+            hidden=config.hidden,
+        )
+        self._rule = Rule(
+            shape=shape,
+            at=Row.of(shape),
+            step_size=config.step_size,
+            critic_step=config.critic_step,
+            entropy=config.entropy,
+            discount=config.discount,
+            every=config.update_every,
+        )
+        width = shape.outputs + shape.hidden
+        size = shape.features * width + shape.hidden * shape.outputs
+        self.knowledge = np.zeros((lanes, size), dtype)
+        self.waiting = np.zeros(lanes, np.int64)
         self.t = self._carried = config.update_every - 1
         rows = self._carried + config.rollout
-        self.log: Array = np.zeros((lanes, rows, kernels.log_width(outputs, config.hidden)), dtype)
-        self.active = np.zeros((lanes, rows, 2, 32 if config.hidden else 2), np.uint16)
-        rates = config.step_size, config.critic_step, config.entropy, config.discount
-        self._rates = (*rates, float(config.update_every))
-        self._scratch: Array = np.zeros((config.update_every + 2, outputs + config.hidden), dtype)
+        self.log: Array = np.zeros((lanes, rows, self._rule.at.width), dtype)
+        most = MOST_FEATURES if config.hidden else 1
+        self.active = np.zeros((lanes, rows, 2, 1 + most), np.uint16)
+        self._scratch: Array = np.zeros(width, dtype)
+        self._no_state = np.zeros(lanes, np.int64)
 
     def begin(self) -> None:
         for record in (self.log, self.active):
@@ -82,22 +98,31 @@ class Learner(Restarting):
             first[..., :outputs] = 0
             self.knowledge[lanes, : first[0].size] = first.reshape(len(lanes), -1)
 
-    def _features(self, inputs: Array, state: Array | None) -> tuple[Array, Array]:
-        return inputs, self.waiting[:0] if self.config.hidden or state is None else state
+    def _state(self, seen: View | Step) -> Array:
+        return self._no_state if seen.state is None else seen.state
 
     def choose(self, view: View) -> Array:
-        seen = self._features(view.inputs, view.state)
-        kernels.act(self.knowledge, self._shape, *seen, self.log, self.active, self.t)
-        return self._policy.sample(self.log[:, self.t, kernels.HEADER :], self.rng)
+        state = self._state(view)
+        kernels.act(self._shape, self.knowledge, view.inputs, state, self.log, self.active, self.t)
+        return self._policy.sample(self.log[:, self.t, ACTIVITY:], self.rng)
 
     def update(self, step: Step, signal: Array, view: View) -> None:
-        if self.config.objective == "episode":
-            seen, over = self._features(step.inputs, step.state), step.terminated
-        else:
-            seen, over = self._features(view.inputs, view.state), step.visit_end
+        by_episode = self.config.objective == "episode"
+        reached = step if by_episode else view
         finite = kernels.update(
-            *(self.knowledge, self._shape, self._rates, *seen, step.action, signal, over),
-            *(step.episode_end, self.waiting, self.log, self.active, self.t, self._scratch[0]),
+            rule=self._rule,
+            weights=self.knowledge,
+            inputs=reached.inputs,
+            state=self._state(reached),
+            action=step.action,
+            signal=signal,
+            return_ends=step.terminated if by_episode else step.visit_end,
+            episode_end=step.episode_end,
+            waiting=self.waiting,
+            log=self.log,
+            active=self.active,
+            t=self.t,
+            scratch=self._scratch,
         )
         if not finite:
             raise RunError("the learner diverged; lower agent.step_size or agent.critic_step")
@@ -110,13 +135,8 @@ class Learner(Restarting):
 
         It flows through this rollout's updates, and stops at the `ends` of visits.
         """
-        logits = self.log[:, self._carried :, kernels.HEADER :][..., : self._shape[1]]
-        flat = logits.swapaxes(0, 1).reshape(action.size, -1)
-        direct = self._policy.gradient(flat, action.ravel(), advantage.ravel(), entropy)
-        direct = direct.reshape(*action.shape, -1)
-        adjoint, result = np.empty_like(self.knowledge[0]), np.zeros(action.shape, direct.dtype)
-        kernels.pull_back(
-            *(self.knowledge, self._shape, self._rates, self.log, self.active, direct, ends),
-            *(adjoint, adjoint[: self._shape[1] * self._shape[2]].copy(), self._scratch, result),
-        )
-        return result
+        outputs = self.log[:, self._carried :, ACTIVITY : ACTIVITY + self._shape.outputs]
+        rows = outputs.swapaxes(0, 1).reshape(action.size, -1)
+        d_outputs = self._policy.gradient(rows, action.ravel(), advantage.ravel(), entropy)
+        d_outputs = d_outputs.reshape(*action.shape, -1)
+        return kernels.pull_back(self._rule, self.knowledge, self.log, self.active, d_outputs, ends)

@@ -1,128 +1,86 @@
 """The inner learner's update and its exact adjoint, one lane at a time.
 
-A lane's network maps one-hot features to logits and a value, linearly and through one layer of
-units clamped to [0, 1]; unbounded ones let plain gradient steps diverge.
-
 An update over the waiting steps j, with J the network's Jacobian and G the n-step return, is
 
     weights += sum_j J_j^T u_j,   u_j = [step_size * (d_j * dlogpi_j + entropy * dH_j),
                                          critic_step * d_j],   d_j = G_j - value_j
 """
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from epl2rl.maths.jit import Array, in_place_kernel
+from epl2rl.agents import learner_network as network
+from epl2rl.agents.learner_network import Shape
+from epl2rl.maths.jit import Array, in_place_kernel, kernel
+from epl2rl.maths.policies import policy_gradient
 
-# A log row: this header; outputs and hidden units at the step; u; pi; log pi + H; and on a step
-# that updates, outputs and hidden units at the next state, and `second` before the update.
-ACTION, SIGNAL, ERROR, LENGTH, ONWARD, HEADER = range(6)
-# A row of `active` lists the features that are on, after their count.
-Shape: TypeAlias = tuple[int, int, int]  # features, outputs and hidden units
-
-
-def log_width(outputs: int, hidden: int) -> int:
-    return HEADER + 5 * outputs + 2 * hidden + hidden * outputs
+# The first columns of a step's row in the log. LENGTH is the steps in the update that it brought,
+# or 0, and ONWARD says whether that update's return was bootstrapped.
+ACTION, SIGNAL, ERROR, LENGTH, ONWARD, ACTIVITY = range(6)
+NOW, NEXT = range(2)  # the features of a step's own state, and of the one that it led to
 
 
-@in_place_kernel
-def _columns(shape: Shape) -> tuple[int, int, int, int, int]:
-    """Where u, pi, log pi + H, the next state's activity and the old `second` start in a row."""
-    outputs, hidden = shape[1], shape[2]
-    u = HEADER + outputs + hidden
-    return u, u + outputs, u + 2 * outputs, u + 3 * outputs, u + 4 * outputs + hidden
+class Row(NamedTuple):
+    """Where the later parts of a row start. The last two are filled only by an update."""
+
+    u: int
+    chances: int
+    centred: int  # each logit less their expectation
+    next_activity: int
+    second: int  # that layer's weights before the update
+    width: int
+
+    @staticmethod
+    def of(shape: Shape) -> "Row":
+        u = ACTIVITY + shape.outputs + shape.hidden
+        second = u + 4 * shape.outputs + shape.hidden
+        return Row(
+            u=u,
+            chances=u + shape.outputs,
+            centred=u + 2 * shape.outputs,
+            next_activity=u + 3 * shape.outputs,
+            second=second,
+            width=second + shape.hidden * shape.outputs,
+        )
 
 
-@in_place_kernel
-def _list_features(inputs: Array, state: Array, b: int, count: int, on: Array) -> None:
-    on[0] = 0
-    if len(state):
-        on[0], on[1] = 1, state[b]
-    else:
-        for i in range(count):
-            if inputs[b, i] and on[0] + 1 < len(on):
-                on[0] += 1
-                on[on[0]] = i
+class Rule(NamedTuple):
+    shape: Shape
+    at: Row
+    step_size: float
+    critic_step: float
+    entropy: float
+    discount: float
+    every: int
 
 
-@in_place_kernel
-def _sum_rows(weights: Array, shape: Shape, on: Array, total: Array) -> None:
-    width = np.uint64(shape[1] + shape[2])
-    for j in range(width):
-        total[j] = 0
-    for n in range(1, on[0] + 1):
-        start = on[n] * width
-        for j in range(width):
-            total[j] += weights[start + j]
-
-
-@in_place_kernel
-def _add_hidden(activity: Array, second: Array, shape: Shape, total: Array) -> None:
-    outputs = shape[1]
-    for m in range(shape[2]):
-        if activity[outputs + m] != 0:
-            for j in range(outputs):
-                total[j] += activity[outputs + m] * second[m * outputs + j]
-
-
-@in_place_kernel
-def _forward(weights: Array, shape: Shape, on: Array, activity: Array) -> None:
-    """activity = [outputs, hidden units]."""
-    _sum_rows(weights, shape, on, activity)
-    for m in range(shape[1], shape[1] + shape[2]):
-        activity[m] = min(max(activity[m], 0), 1)
-    _add_hidden(activity, weights[len(weights) - shape[1] * shape[2] :], shape, activity)
-
-
-@in_place_kernel
-def _accumulate(
-    total: Array,
-    shape: Shape,
-    on: Array,
-    gate: Array,
-    activity: Array,
-    second: Array,
-    u: Array,
-    linear: bool,
-    row: Array,
-) -> None:
-    """total += J^T u. Given tangents for `activity` and `second`, and no linear path, this is
-    instead the derivative of J^T u along those tangents. `row` is scratch."""
-    outputs, width = shape[1], np.uint64(shape[1] + shape[2])
-    start = len(total) - outputs * shape[2]
-    for j in range(outputs):
-        row[j] = u[j] * linear
-    for m in range(shape[2]):
-        row[outputs + m] = 0
-        for j in range(outputs if gate[outputs + m] > 0 else 0):
-            row[outputs + m] += second[m * outputs + j] * u[j] * (gate[outputs + m] < 1)
-            total[start + m * outputs + j] += activity[outputs + m] * u[j]
-    for n in range(1, on[0] + 1):
-        first = on[n] * width
-        for j in range(width):
-            total[first + j] += row[j]
+class Scratch(NamedTuple):
+    adjoint: Array  # the objective's gradient at the weights, at the time that has been reached
+    d_second: Array  # its second layer, as it was just after an update
+    tangents: Array  # how each of that update's steps' activity moves along it
+    d_outputs: Array  # the gradient, through the update, at one step's outputs
+    row: Array
 
 
 @in_place_kernel
 def act(
-    weights: Array, shape: Shape, inputs: Array, state: Array, log: Array, active: Array, t: int
+    shape: Shape, weights: Array, inputs: Array, state: Array, log: Array, active: Array, t: int
 ) -> None:
     for b in range(len(weights)):
-        _list_features(inputs, state, b, shape[0], active[b, t, 0])
-        _forward(weights[b], shape, active[b, t, 0], log[b, t, HEADER:])
+        network.list_features(inputs, state, b, shape, active[b, t, NOW])
+        network.forward(weights[b], shape, active[b, t, NOW], log[b, t, ACTIVITY:])
 
 
 @in_place_kernel
 def update(
+    rule: Rule,
     weights: Array,
-    shape: Shape,
-    rates: tuple[float, ...],
     inputs: Array,
     state: Array,
     action: Array,
     signal: Array,
-    over: Array,
+    return_ends: Array,
     episode_end: Array,
     waiting: Array,
     log: Array,
@@ -131,122 +89,167 @@ def update(
     scratch: Array,
 ) -> bool:
     """Log the step, and update the lanes that are due. False if any has diverged."""
-    step_size, critic_step, entropy, discount, every = rates
-    actions, second_size, finite = shape[1] - 1, shape[1] * shape[2], True
-    u_at, pi_at, surprise_at, next_at, second_at = _columns(shape)
+    shape, at = rule.shape, rule.at
+    value = shape.outputs - 1
+    finite = True
     for b in range(len(weights)):
-        waiting[b] += 1
         last = log[b, t]
-        last[ACTION], last[SIGNAL], last[LENGTH] = action[b], signal[b], 0
-        if waiting[b] < every and not episode_end[b]:
+        last[ACTION] = action[b]
+        last[SIGNAL] = signal[b]
+        last[LENGTH] = 0
+        waiting[b] += 1
+        if waiting[b] < rule.every and not episode_end[b]:
             continue
-        length = last[LENGTH] = waiting[b]
-        waiting[b], last[ONWARD] = 0, not over[b]
-        _list_features(inputs, state, b, shape[0], active[b, t, 1])
-        _forward(weights[b], shape, active[b, t, 1], last[next_at:])
-        for j in range(second_size):
-            last[second_at + j] = weights[b, weights.shape[1] - second_size + j]
-        tail = last[ONWARD] * last[next_at + actions]
+        length = waiting[b]
+        waiting[b] = 0
+        last[LENGTH] = length
+        last[ONWARD] = not return_ends[b]
+        network.list_features(inputs, state, b, shape, active[b, t, NEXT])
+        network.forward(weights[b], shape, active[b, t, NEXT], last[at.next_activity :])
+        second = last[at.second :]
+        for j, weight in enumerate(weights[b, network.second_at(shape) :]):
+            second[j] = weight
+        target = last[ONWARD] * last[at.next_activity + value]
         for s in range(t, t - length, -1):
             row = log[b, s]
-            tail = row[SIGNAL] + discount * tail
-            error = row[ERROR] = tail - row[HEADER + actions]
+            target = row[SIGNAL] + rule.discount * target
+            error = target - row[ACTIVITY + value]
             finite &= abs(error) < 1e30
-            top, total, mean = row[HEADER], 0.0, 0.0
-            for a in range(actions):
-                top = max(top, row[HEADER + a])
-            for a in range(actions):
-                row[pi_at + a] = np.exp(max(row[HEADER + a] - top, row.dtype.type(-40)))
-                total += row[pi_at + a]
-                mean += row[pi_at + a] * row[HEADER + a]
-            for a in range(actions):
-                pi = row[pi_at + a] = row[pi_at + a] / total
-                surprise = row[surprise_at + a] = row[HEADER + a] - mean / total
-                row[u_at + a] = step_size * (
-                    error * ((a == row[ACTION]) - pi) - entropy * pi * surprise
-                )
-            row[u_at + actions] = critic_step * error
-            activity, on = row[HEADER:], active[b, s, 0]
-            _accumulate(
-                weights[b],
-                shape,
-                on,
-                activity,
-                activity,
-                last[second_at:],
-                row[u_at:],
-                True,
-                scratch,
+            _fill_u(rule, row, error)
+            network.add_gradient(
+                weights[b], shape, active[b, s, NOW], row[ACTIVITY:], second, row[at.u :], scratch
             )
     return finite
 
 
 @in_place_kernel
+def _fill_u(rule: Rule, row: Array, error: float) -> None:
+    at, actions = rule.at, rule.shape.outputs - 1
+    logits, chances, centred = row[ACTIVITY:], row[at.chances :], row[at.centred :]
+    row[ERROR] = error
+    top = logits[0]
+    for a in range(actions):
+        top = max(top, logits[a])
+    total = weighted = 0.0
+    for a in range(actions):
+        chances[a] = np.exp(max(logits[a] - top, row.dtype.type(-40)))
+        total += chances[a]
+        weighted += chances[a] * logits[a]
+    for a in range(actions):
+        chances[a] /= total
+        centred[a] = logits[a] - weighted / total
+        slope = policy_gradient(chances[a], centred[a], a == row[ACTION], error, rule.entropy)
+        row[at.u + a] = rule.step_size * slope
+    row[at.u + actions] = rule.critic_step * error
+
+
+@kernel
 def pull_back(
-    weights: Array,
-    shape: Shape,
-    rates: tuple[float, ...],
+    rule: Rule, weights: Array, log: Array, active: Array, d_outputs: Array, ends: Array
+) -> Array:
+    """From an objective's gradient at each step's outputs to that at each signal, [T, B]."""
+    shape, real = rule.shape, weights.dtype
+    steps, lanes, outputs = d_outputs.shape
+    d_signal = np.zeros((steps, lanes), real)
+    work = Scratch(
+        adjoint=np.empty(weights.shape[1], real),
+        d_second=np.empty(shape.hidden * outputs, real),
+        tangents=np.empty((rule.every, outputs + shape.hidden), real),
+        d_outputs=np.empty(outputs, real),
+        row=np.empty(outputs + shape.hidden, real),
+    )
+    for b in range(lanes):
+        _pull_back_lane(
+            rule,
+            weights[b, network.second_at(shape) :],
+            log[b],
+            active[b],
+            d_outputs[:, b],
+            ends[:, b],
+            d_signal[:, b],
+            work,
+        )
+    return d_signal
+
+
+@in_place_kernel
+def _pull_back_lane(
+    rule: Rule,
+    second: Array,
     log: Array,
     active: Array,
-    direct: Array,
+    d_outputs: Array,
     ends: Array,
-    adjoint: Array,
-    later: Array,
-    tangents: Array,
-    result: Array,
+    d_signal: Array,
+    work: Scratch,
 ) -> None:
-    """From an objective's gradient at each step's outputs to its gradient at each signal.
+    carried = rule.every - 1  # rows of the log from before the rollout
+    for t in range(len(ends) - 1, -1, -1):
+        if t == len(ends) - 1 or ends[t]:
+            work.adjoint[:] = 0
+        row = log[carried + t]
+        if row[LENGTH]:
+            second = row[rule.at.second :]
+            _undo_update(rule, log, active, carried + t, d_signal, work)
+        network.add_gradient(
+            work.adjoint,
+            rule.shape,
+            active[carried + t, NOW],
+            row[ACTIVITY:],
+            second,
+            d_outputs[t],
+            work.row,
+        )
 
-    `adjoint`, `later` (its `second` part, as it was after an update) and `tangents` are scratch.
-    """
-    step_size, critic_step, entropy, discount, every = rates
-    steps, lanes, outputs = direct.shape
-    actions, carried, start = outputs - 1, int(every) - 1, weights.shape[1] - outputs * shape[2]
-    u_at, pi_at, surprise_at, next_at, second_at = _columns(shape)
-    pull, scratch = tangents[-1], tangents[-2]
-    for b in range(lanes):
-        second = weights[b, start:]
-        for t in range(steps - 1, -1, -1):
-            if t == steps - 1 or ends[t, b]:
-                adjoint[:] = 0
-            last, length = log[b, carried + t], int(log[b, carried + t, LENGTH])
-            first = carried + t + 1 - length
-            if length:
-                second = last[second_at:]
-                for j in range(len(later)):
-                    later[j] = adjoint[start + j]
-            for n in range(length):  # how each step's outputs move along the adjoint
-                activity, tangent = log[b, first + n, HEADER:], tangents[n]
-                _sum_rows(adjoint, shape, active[b, first + n, 0], tangent)
-                for m in range(outputs, len(tangent)):
-                    tangent[m] *= 0 < activity[m] < 1
-                _add_hidden(tangent, second, shape, tangent)
-                _add_hidden(activity, later, shape, tangent)
-            d_return = 0.0
-            for n in range(length):
-                row, w, on = log[b, first + n], tangents[n], active[b, first + n, 0]
-                mean = bend = 0.0
-                for a in range(actions):
-                    mean += row[pi_at + a] * w[a]
-                    bend -= row[pi_at + a] * w[a] * row[surprise_at + a]
-                d_error = step_size * (w[int(row[ACTION])] - mean) + critic_step * w[actions]
-                for a in range(actions):
-                    spread = row[ERROR] + entropy * (row[surprise_at + a] + 1)
-                    pull[a] = (
-                        -step_size * row[pi_at + a] * ((w[a] - mean) * spread + entropy * bend)
-                    )
-                pull[actions] = -d_error
-                activity = row[HEADER:]
-                _accumulate(adjoint, shape, on, activity, activity, second, pull, True, scratch)
-                if len(later):
-                    _accumulate(adjoint, shape, on, activity, w, later, row[u_at:], False, scratch)
-                d_return = discount * d_return + d_error
-                if first + n >= carried:
-                    result[first + n - carried, b] = d_return
-            if length and last[ONWARD]:
-                pull[:] = 0
-                pull[actions], activity = discount * d_return, last[next_at:]
-                on = active[b, carried + t, 1]
-                _accumulate(adjoint, shape, on, activity, activity, second, pull, True, scratch)
-            activity, on = last[HEADER:], active[b, carried + t, 0]
-            _accumulate(adjoint, shape, on, activity, activity, second, direct[t, b], True, scratch)
+
+@in_place_kernel
+def _undo_update(
+    rule: Rule, log: Array, active: Array, last: int, d_signal: Array, work: Scratch
+) -> None:
+    """Take the adjoint from after the update that row `last` brought to before it."""
+    shape, at, adjoint = rule.shape, rule.at, work.adjoint
+    length = int(log[last, LENGTH])
+    first = last + 1 - length
+    carried = rule.every - 1
+    second = log[last, at.second :]
+    for j, slope in enumerate(adjoint[network.second_at(shape) :]):
+        work.d_second[j] = slope
+    for n in range(length):
+        activity, features = log[first + n, ACTIVITY:], active[first + n, NOW]
+        network.tangent_along(adjoint, shape, features, activity, second, work.tangents[n])
+    d_return = 0.0
+    for n in range(length):
+        row, features, tangent = log[first + n], active[first + n, NOW], work.tangents[n]
+        activity = row[ACTIVITY:]
+        d_error = _through_u(rule, row, tangent, work.d_outputs)
+        network.add_gradient(adjoint, shape, features, activity, second, work.d_outputs, work.row)
+        if shape.hidden:
+            network.add_curvature(
+                adjoint, shape, features, activity, tangent, work.d_second, row[at.u :], work.row
+            )
+        d_return = rule.discount * d_return + d_error
+        if first + n >= carried:
+            d_signal[first + n - carried] = d_return
+    if log[last, ONWARD]:
+        work.d_outputs[:] = 0
+        work.d_outputs[shape.outputs - 1] = rule.discount * d_return
+        activity, features = log[last, at.next_activity :], active[last, NEXT]
+        network.add_gradient(adjoint, shape, features, activity, second, work.d_outputs, work.row)
+
+
+@in_place_kernel
+def _through_u(rule: Rule, row: Array, d_u: Array, d_outputs: Array) -> float:
+    """From the gradient at a step's u to that at its outputs. Returns that at its error."""
+    value = actions = rule.shape.outputs - 1
+    chances, centred = row[rule.at.chances :], row[rule.at.centred :]
+    expected = d_entropy = 0.0  # E[d_u], and dH . d_u
+    for a in range(actions):
+        expected += chances[a] * d_u[a]
+        d_entropy -= chances[a] * d_u[a] * centred[a]
+    d_error = rule.step_size * (d_u[int(row[ACTION])] - expected) + rule.critic_step * d_u[value]
+    for a in range(actions):
+        weight = row[ERROR] + rule.entropy * (centred[a] + 1)
+        hessian_product = (d_u[a] - expected) * weight + rule.entropy * d_entropy
+        d_outputs[a] = -rule.step_size * chances[a] * hessian_product
+    d_outputs[value] = -d_error
+    return d_error

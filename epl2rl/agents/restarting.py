@@ -9,7 +9,7 @@ from numpy.random import Generator
 from epl2rl.agents.agent import Agent, AgentConfig
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND
-from epl2rl.nets.recurrent import Memory
+from epl2rl.nets.memory_policy import Memory
 from epl2rl.tasks import Step, View
 
 
@@ -45,7 +45,7 @@ class Restarting(Agent):
         return {}
 
     def act(self, view: View) -> Array:
-        lanes = view.reading
+        lanes = view.starting
         if lanes.size:
             self.restart(lanes)
             if self.memory is not None:
@@ -56,13 +56,13 @@ class Restarting(Agent):
 
     def observe(self, step: Step, signal: Array, view: View) -> None:
         self.update(step, signal, view)
-        lanes = step.writing
+        lanes = step.ending
         if not lanes.size:
             return
         if self.memory is not None:
             self.memory.store(step.before.cue[lanes, 0], self.knowledge[lanes].astype("f4"), lanes)
-            if step.clearing.size:
-                self.memory.clear(step.clearing)
+            if step.epoch_ending.size:
+                self.memory.clear(step.epoch_ending)
         new = lanes[~self.reported[lanes]]
         if new.size:
             self.reported[new] = True

@@ -1,6 +1,6 @@
 """Q-learning, Sarsa and Monte Carlo control, with a table for each lane."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -11,6 +11,8 @@ from epl2rl.maths.jit import Array, kernel
 from epl2rl.maths.policies import epsilon_greedy
 from epl2rl.maths.returns import lambda_returns, td_target
 from epl2rl.tasks import Spec, Step, View
+
+STATE, ACTION, REWARD = range(3)  # columns of the path that Monte Carlo keeps
 
 
 class TableConfig(RecallingConfig):
@@ -32,17 +34,29 @@ class TabularConfig(TableConfig):
     """The target: the best next value, the next action's value, or the episode's return."""
 
 
+class Moves(NamedTuple):
+    """Each lane's last transition."""
+
+    state: Array
+    action: Array
+    reward: Array
+    reached: Array
+    terminated: Array
+
+
 class Tabular(Restarting):
     saved = (*Restarting.saved, "planned", "path", "length")
 
     def __init__(self, config: TableConfig, spec: Spec, lanes: int, rng: Generator) -> None:
         super().__init__(lanes, rng)
-        self.config, self._method = config, getattr(config, "method", "q-learning")
-        self._shape, self._all = (lanes, spec.states, spec.actions), np.arange(lanes)
+        self.config = config
+        self._method = getattr(config, "method", "q-learning")
+        self._shape = lanes, spec.states, spec.actions
         self.knowledge = np.zeros((lanes, spec.states * spec.actions))
         self.planned = np.full(lanes, -1)  # Sarsa chooses its next action before it updates
-        longest = (spec.episode_steps or spec.steps) * (self._method == "monte-carlo")
-        self.path, self.length = np.zeros((lanes, longest, 3)), np.zeros(lanes, np.int64)
+        longest = (spec.episode_steps or spec.steps) if self._method == "monte-carlo" else 0
+        self.path = np.zeros((lanes, longest, 3))
+        self.length = np.zeros(lanes, np.int64)
 
     @property
     def q(self) -> Array:
@@ -52,7 +66,7 @@ class Tabular(Restarting):
         self.knowledge[lanes] = self.config.optimism
 
     def _pick(self, state: Array | None) -> Array:
-        luck = self.rng.random((2, len(self._all)))
+        luck = self.rng.random((2, len(self.knowledge)))
         return epsilon_greedy(_rows(self.q, state), self.config.epsilon, luck)
 
     def choose(self, view: View) -> Array:
@@ -62,16 +76,19 @@ class Tabular(Restarting):
         )
 
     def update(self, step: Step, signal: Array, view: View) -> None:
-        rates = self.config.step_size, self.config.discount
-        moved = step.before.state, step.action, signal, step.state, step.terminated
+        assert step.before.state is not None and step.state is not None
+        step_size, discount = self.config.step_size, self.config.discount
+        moves = Moves(step.before.state, step.action, signal, step.state, step.terminated)
         if self._method == "monte-carlo":
-            _monte_carlo(self.q, *rates, *moved, step.episode_end, self.path, self.length)
+            _monte_carlo(
+                self.q, step_size, discount, moves, step.episode_end, self.path, self.length
+            )
         elif self._method == "sarsa":
             following = self._pick(step.state)
-            _one_step(self.q, *rates, *moved, following)
+            _one_step(self.q, step_size, discount, moves, following)
             self.planned = np.where(step.episode_end, -1, following)
         else:
-            _one_step(self.q, *rates, *moved, self.planned)
+            _one_step(self.q, step_size, discount, moves, self.planned)
 
     def report(self, lanes: Array) -> dict[str, Array]:
         return {"q": self.q[lanes]}
@@ -87,24 +104,16 @@ def _rows(q: Array, state: Array) -> Array:
 
 
 @kernel
-def _one_step(
-    q: Array,
-    step_size: float,
-    discount: float,
-    state: Array,
-    action: Array,
-    reward: Array,
-    reached: Array,
-    terminated: Array,
-    following: Array,
-) -> None:
+def _one_step(q: Array, step_size: float, discount: float, moves: Moves, following: Array) -> None:
     """Back up from the `following` action, or where that is -1 from the best."""
     for b in range(len(q)):
-        value = q[b, reached[b], max(following[b], 0)]
-        for a in range(q.shape[2] if following[b] < 0 else 0):
-            value = max(value, q[b, reached[b], a])
-        target = td_target(reward[b], discount * (not terminated[b]), value)
-        q[b, state[b], action[b]] += step_size * (target - q[b, state[b], action[b]])
+        state, action, reached = moves.state[b], moves.action[b], moves.reached[b]
+        value = q[b, reached, max(following[b], 0)]
+        if following[b] < 0:
+            for a in range(q.shape[2]):
+                value = max(value, q[b, reached, a])
+        target = td_target(moves.reward[b], 0.0 if moves.terminated[b] else discount, value)
+        q[b, state, action] += step_size * (target - q[b, state, action])
 
 
 @kernel
@@ -112,25 +121,28 @@ def _monte_carlo(
     q: Array,
     step_size: float,
     discount: float,
-    state: Array,
-    action: Array,
-    reward: Array,
-    reached: Array,
-    terminated: Array,
+    moves: Moves,
     episode_end: Array,
     path: Array,
     length: Array,
 ) -> None:
     """Every-visit updates as an episode ends. One cut off by its time limit is bootstrapped."""
     for b in range(len(q)):
-        path[b, length[b], 0], path[b, length[b], 1] = state[b], action[b]
-        path[b, length[b], 2] = reward[b]
+        path[b, length[b], STATE] = moves.state[b]
+        path[b, length[b], ACTION] = moves.action[b]
+        path[b, length[b], REWARD] = moves.reward[b]
         length[b] += 1
         if episode_end[b]:
-            shape, length[b] = (length[b], 1), 0
-            tail = np.full(shape, 0.0 if terminated[b] else q[b, reached[b]].max())
-            rewards, cut = path[b, : shape[0], 2:], np.zeros(shape, np.bool_)
-            returns = lambda_returns(rewards, np.full(shape, discount), tail, cut, 1.0)
-            for t in range(shape[0]):
-                s, a = int(path[b, t, 0]), int(path[b, t, 1])
-                q[b, s, a] += step_size * (returns[t, 0] - q[b, s, a])
+            steps = length[b]
+            length[b] = 0
+            tail = 0.0 if moves.terminated[b] else q[b, moves.reached[b]].max()
+            returns = lambda_returns(
+                reward=path[b, :steps, REWARD:],
+                discount=np.full((steps, 1), discount),
+                next_value=np.full((steps, 1), tail),
+                cut=np.zeros((steps, 1), np.bool_),
+                lam=1.0,
+            )
+            for t in range(steps):
+                state, action = int(path[b, t, STATE]), int(path[b, t, ACTION])
+                q[b, state, action] += step_size * (returns[t, 0] - q[b, state, action])

@@ -1,5 +1,6 @@
 """The look of every figure. Nothing here touches pyplot's global state."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ STYLE: Any = {
     "legend.frameon": False,
     "savefig.dpi": 120,
 }
+_styling = threading.RLock()  # matplotlib has one style for the whole process
 DASHES = [":", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1))]
 
 
@@ -40,7 +42,7 @@ def figure(
     pdf: bool = False,
 ) -> Iterator[Any]:
     """Axes [rows, columns] to draw on, saved to `path` afterwards. `size` is the whole figure's."""
-    with mpl.rc_context(STYLE):
+    with _styling, mpl.rc_context(STYLE):
         page = Figure(figsize=size, layout="constrained")
         yield page.subplots(rows, columns, squeeze=False)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -59,10 +61,10 @@ def label(axes: Axes, x: str, y: str, legend: bool = True) -> None:
         axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def draw_references(axes: Axes, references: dict[str, Any], key: str) -> None:
-    for (name, scores), dashes in zip(references.items(), DASHES):
-        marker = "_" if len(scores[key]) == 1 else None
-        axes.plot(scores[key], linestyle=dashes, marker=marker, color="0.4", lw=1, label=name)
+def draw_references(axes: Axes, curves: dict[str, Any], shade: Any = "0.4") -> None:
+    for (name, curve), dashes in zip(curves.items(), DASHES):
+        marker = "_" if len(curve) == 1 else None
+        axes.plot(curve, linestyle=dashes, marker=marker, color=shade, lw=1, label=name)
 
 
 def draw_grid(axes: Axes, layout: Layout, values: Sequence[float] | Array, **style: Any) -> Any:

@@ -1,28 +1,44 @@
-"""Scores on held-out tasks, intact or lesioned, and those of the reference policies."""
+"""Scores of a trained system, intact or lesioned, and those of the reference policies."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import default_rng
 
+from epl2rl.agents.actor_critic import ActorCritic
 from epl2rl.agents.restarting import Restarting
 from epl2rl.analysis.maps import GridMaps
 from epl2rl.analysis.two_step import TwoStepTrials
 from epl2rl.build import build, build_stream
 from epl2rl.build.stream import Weights, build_task, seeds
 from epl2rl.config import Config
+from epl2rl.maths.jit import Array
 from epl2rl.memory import DND
 from epl2rl.memory.lesions import Lesion, Probe
-from epl2rl.nets.fused import FusedTape
-from epl2rl.nets.recurrent import Recurrent
+from epl2rl.nets.memory_policy import MemoryPolicy
+from epl2rl.runs.trackers import Ticker
 from epl2rl.schema import InputError
+from epl2rl.tasks import Step
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.references import play_reference, references_for
 from epl2rl.tasks.tally import Tally
 from epl2rl.tasks.two_step import TwoStep
 from epl2rl.training.system import System
+
+log = logging.getLogger("epl2rl")
+
+
+class Trial(NamedTuple):
+    """A trained system, and how it is to be played."""
+
+    config: Config
+    weights: Weights
+    lesion: str | None = None
+    greedy: bool = False
+    progress: bool = False
 
 
 def on_cpu(config: Config) -> Config:
@@ -34,36 +50,37 @@ def on_cpu(config: Config) -> Config:
 
 
 @contextmanager
-def held_out(config: Config, weights: Weights) -> Iterator[System]:
-    """A run set by `epochs` trains nothing that lasts, so its own tasks are the held-out ones."""
-    system = build(config, not config.epochs, weights)
+def playing(trial: Trial, render: bool = False) -> Iterator[System]:
+    """A run set by `epochs` trains nothing that lasts, so it plays its own tasks again."""
+    config = trial.config
+    system = build(config, evaluating=not config.epochs, weights=trial.weights, render=render)
     with closing(system.stream.task):
+        if isinstance(system.agent, ActorCritic):
+            system.agent.greedy = trial.greedy
+        elif trial.greedy:
+            raise InputError("greedy is for agent.kind recurrent; a fresh learner has to explore")
         yield system
 
 
-def recurrent_of(system: System) -> Recurrent | None:
-    """The agent's recurrent network, or else its teacher's."""
-    return getattr(system.agent, "recurrent", None) or getattr(system.reward, "recurrent", None)
-
-
-def attach_probe(
-    system: System, config: Config, weights: Weights, lesion: str | None
-) -> Probe | None:
+def attach_probe(system: System, trial: Trial) -> Probe | None:
     """Put a probe, with any lesion, on the agent's dictionary or else on its teacher's."""
-    damage, stream = Lesion.parse(lesion) if lesion else Lesion(""), system.stream
-    agent = system.agent
-    owner = agent if isinstance(agent, Restarting) and agent.memory else recurrent_of(system)
+    damage = Lesion.parse(trial.lesion) if trial.lesion else Lesion("")
+    stream = system.stream
+    owner: Restarting | MemoryPolicy | None = system.recurrent.memory if system.recurrent else None
+    if isinstance(system.agent, Restarting) and system.agent.memory:
+        owner = system.agent
     if owner is None or not isinstance(owner.memory, DND):
-        if lesion:
+        if trial.lesion:
             raise InputError("this run has no memory to lesion")
         return None
-    rng, silenced = default_rng(seeds(config, "analysis")), None
+    rng = default_rng(seeds(trial.config, "analysis"))
+    silenced = None
     if damage.name.endswith("-units"):
-        ranked = _units_by_gate(config, weights)
+        ranked = _units_by_gate(trial)
         ranked = ranked if damage.name == "top-units" else rng.permutation(ranked)
         silenced = ranked[: round(damage.amount * len(ranked))]
 
-    def where() -> tuple[np.ndarray, np.ndarray]:
+    def where() -> tuple[Array, Array]:
         return stream.current(stream.plan.ids), stream.visit
 
     owner.memory = probe = Probe(
@@ -72,57 +89,74 @@ def attach_probe(
     return probe
 
 
-def _units_by_gate(config: Config, weights: Weights) -> np.ndarray:
+def _units_by_gate(trial: Trial) -> Array:
     """Units from most to least open on repeat visits, measured on other tasks than are scored."""
+    config = trial.config
     small = config.eval.model_copy(update={"lanes": 64, "epochs": 1})
-    with held_out(
-        config.model_copy(update={"seed": config.seed + 1, "eval": small}), weights
-    ) as system:
-        recurrent = recurrent_of(system)
-        if (
-            recurrent is None
-            or not isinstance(recurrent.tape, FusedTape)
-            or not recurrent.recalled.size
-        ):
-            raise InputError("lesions of units need the eplstm core's reinstatement gate")
-        tape, total = recurrent.tape, np.zeros(recurrent.recalled.shape[1])
-        system.watchers.append(
-            lambda *_: np.add(total, (system.stream.exposure > 0) @ tape.reinstatement(), total)
-        )
+    other = config.model_copy(update={"seed": config.seed + 1, "eval": small})
+    with playing(trial._replace(config=other)) as system:
+        recurrent, openings = system.recurrent, []
+
+        def watch(step: Step, signal: Array) -> None:
+            gates = recurrent.tape.latest().gates if recurrent else None
+            if gates is None:
+                raise InputError("lesions of units need the eplstm core's reinstatement gate")
+            openings.append((system.stream.exposure > 0) @ gates)
+
+        system.watchers.append(watch)
         system.play_out()
-    return np.argsort(-total.reshape(-1, recurrent.network.hidden).sum(0), kind="stable")
+    assert recurrent
+    total = np.sum(openings, 0, float).reshape(-1, recurrent.network.hidden).sum(0)
+    return np.argsort(-total, kind="stable")
 
 
 def scores(tally: Tally) -> dict[str, Any]:
     return tally.curves() | {name: float(mean) for name, mean in tally.means().items()}
 
 
-def evaluate(config: Config, weights: Weights, lesion: str | None = None) -> dict[str, Any]:
-    with held_out(config, weights) as system:
-        if lesion:
-            attach_probe(system, config, weights, lesion)
-        task, analyses = system.stream.task, list[GridMaps | TwoStepTrials]()
-        if isinstance(task, TwoStep):
-            analyses.append(TwoStepTrials(system.stream))
-        if isinstance(task, Grid) and GridMaps.suits(task) and not lesion:
-            analyses.append(GridMaps(system.stream, task, system.taught))
+def evaluate(trial: Trial) -> dict[str, Any]:
+    with playing(trial) as system:
+        if trial.lesion:
+            attach_probe(system, trial)
+        stream = system.stream
+        analyses: list[GridMaps | TwoStepTrials] = []
+        if isinstance(stream.task, TwoStep):
+            analyses.append(TwoStepTrials(stream))
+        if isinstance(stream.task, Grid) and GridMaps.suits(stream.task) and not trial.lesion:
+            analyses.append(GridMaps(stream, stream.task, system.taught))
         system.watchers += analyses
-        system.play_out()
-    result = scores(tally := system.stream.tally)
-    if config.epochs:
-        result["per_lane"] = tally.means(per_lane=True) | tally.lanes_by_exposure()
+        planned = stream.quota
+        system.play_out(Ticker("Evaluating") if trial.progress else None)
+    if stream.quota != planned:
+        log.warning(
+            "Episodes are long, so each lane was scored on %s of its %s visits. "
+            "Shorten them with task.episode_steps, or raise eval.steps.",
+            stream.quota,
+            planned,
+        )
+    result = scores(stream.tally)
+    if trial.config.epochs:
+        result["per_lane"] = stream.tally.means(per_lane=True) | stream.tally.lanes_by_exposure()
+    else:
+        result["evaluated_on"] = trial.config.evaluated_on
     for analysis in analyses:
         result |= analysis.result()
     return result
 
 
-def references(config: Config, weights: Weights) -> dict[str, dict[str, Any]]:
-    """Reference policies' scores on the very tasks that the agent is evaluated on."""
-    with closing(build_task(config.task, 1, default_rng(0))) as task:
+def references(trial: Trial, result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Reference policies' scores on the very visits that gave the agent's `result`."""
+    config = trial.config
+    if config.epochs:
+        return {}
+    with closing(build_task(config.for_evaluation().task, 1, default_rng(0))) as task:
         names = references_for(task)
     results = {}
     for name in names:
-        stream, rng = build_stream(config, True, weights), default_rng(seeds(config, "analysis"))
+        stream = build_stream(config, evaluating=True, weights=trial.weights)
+        stream.score_only(round(sum(result["visits_by_exposure"])) // stream.lanes)
+        rng = default_rng(seeds(config, "analysis"))
+        ticker = Ticker(f"Playing {name}") if trial.progress else None
         with closing(stream.task):
-            results[name] = scores(play_reference(name, stream, rng))
+            results[name] = scores(play_reference(name, stream, rng, ticker))
     return results

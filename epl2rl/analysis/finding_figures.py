@@ -12,31 +12,36 @@ from epl2rl.tasks.grid_kernels import KEY
 from epl2rl.tasks.layout import STEPS, Layout
 
 
-def draw(found: dict[str, Array], world: Grid, discount: float, path: Path) -> None:
+def draw(found: dict[str, Array], grid: Grid, discount: float, path: Path) -> None:
     if "q" in found:
-        _values(found["q"][0], world, discount, path)
+        _values(found["q"][0], grid, discount, path)
     elif "candidates" in found:
-        _evidence(found, world, path)
+        _evidence(found, grid, path)
     elif "replays" in found:
         with figure(path) as ((axes,),):
             axes.plot(1 + np.arange(found["replays"].shape[1]), found["replays"].mean(0))
             label(axes, "episode", "draws of its transitions, mean over lanes")
 
 
-def _layout(world: Grid, lane: int) -> Layout:
+def _layout(grid: Grid, lane: int) -> Layout:
     """With the lane's own walls, which may have been drawn at random."""
-    marks = world.config.grid.marks
+    marks = grid.config.grid.marks
     moves = enumerate(Layout(marks).moves().tolist())
     walls = {
-        frozenset((a, b)) for a, row in moves for b in row if b not in (a, *world.moves[lane, a])
+        frozenset((a, b))
+        for a, row in moves
+        for b in row
+        if b not in (a, *grid.drawn.moves[lane, a])
     }
     return Layout(marks, frozenset(walls))
 
 
-def _values(q: Array, world: Grid, discount: float, path: Path) -> None:
-    layout = _layout(world, 0)
-    exact = value_iteration(world.leads[0], world.pays[0], world.ends[0], discount)[: len(q)]
-    live = ~world.ends[0, : len(q)] & world.config.floor
+def _values(q: Array, grid: Grid, discount: float, path: Path) -> None:
+    layout = _layout(grid, 0)
+    exact = value_iteration(
+        grid.tables.leads[0], grid.tables.pays[0], grid.tables.ends[0], discount
+    )[: len(q)]
+    live = ~grid.tables.ends[0, : len(q)] & grid.config.floor
     with figure(path, 1, 2, (8, 3.8)) as (panels,):
         titles = "learned, first lane", "value iteration"
         for axes, table, title in zip(panels, (q, exact), titles):
@@ -44,7 +49,7 @@ def _values(q: Array, world: Grid, discount: float, path: Path) -> None:
             image = draw_grid(
                 axes, layout, values, cmap="YlGn", vmin=min(0, exact.min()), vmax=exact[live].max()
             )
-            for cell in np.flatnonzero(live & (np.ptp(table, 1) > 0) & (not world.config.permute)):
+            for cell in np.flatnonzero(live & (np.ptp(table, 1) > 0) & (not grid.config.permute)):
                 y, x = divmod(cell, layout.marks.shape[1])
                 down, across = STEPS[table[cell].argmax()]
                 arrow = x - 0.2 * across, y - 0.2 * down, 0.3 * across, 0.3 * down
@@ -53,20 +58,20 @@ def _values(q: Array, world: Grid, discount: float, path: Path) -> None:
         image.figure.colorbar(image, ax=panels, label="value", shrink=0.8)
 
 
-def _evidence(found: dict[str, Array], world: Grid, path: Path) -> None:
+def _evidence(found: dict[str, Array], grid: Grid, path: Path) -> None:
     count, size = min(3, len(found["evidence"])), found["evidence"].shape[1]
     with figure(path, 1, count, (3.2 * count, 3.2)) as (panels,):
         for lane, axes in enumerate(panels):
-            layout, cells = _layout(world, lane), np.flatnonzero(found["candidates"][lane])
+            layout, cells = _layout(grid, lane), np.flatnonzero(found["candidates"][lane])
             image = draw_grid(axes, layout, found["evidence"][lane], cmap="Oranges", vmin=0)
-            ends, route = world.ends[lane, :size], [int(world.row[lane])]
+            ends, route = grid.tables.ends[lane, :size], [int(grid.row[lane])]
             for targets in [*(np.arange(size) == cell for cell in cells[:1]), ends]:
-                cost = steps_to(world.moves[lane], ends, targets, np.zeros(size))
+                cost = steps_to(grid.drawn.moves[lane], ends, targets, np.zeros(size))
                 while 0 < cost[route[-1]] < np.inf:
-                    route.append(min(world.moves[lane, route[-1]], key=cost.__getitem__))
+                    route.append(min(grid.drawn.moves[lane, route[-1]], key=cost.__getitem__))
             axes.plot(*np.divmod(route, layout.marks.shape[1])[::-1], color="tab:blue")
-            if KEY in world.roles:
-                mark_cell(axes, layout, world.key_cells()[lane])
+            if KEY in grid.world.roles:
+                mark_cell(axes, layout, grid.key_cells()[lane])
             axes.set_title(f"lane {lane} found: {', '.join(map(str, cells[:6])) or 'none'}")
             image.figure.colorbar(image, ax=axes, shrink=0.7)
         image.figure.suptitle(

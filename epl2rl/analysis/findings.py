@@ -6,29 +6,28 @@ import numpy as np
 
 from epl2rl.maths.jit import Array
 from epl2rl.tasks.grid import Grid
-from epl2rl.tasks.grid_kernels import SHORTEST
 
 
-def judge(found: dict[str, Array], world: Grid) -> dict[str, Array]:
+def judge(found: dict[str, Array], grid: Grid) -> dict[str, Array]:
     """Scores for each lane. `world` is the task as it stood when the first visits began."""
     scores: dict[str, Array] = {}
     if "q" in found:
-        steps = np.array([_greedy_steps(world, lane, q) for lane, q in enumerate(found["q"])])
-        scores["greedy_steps"] = np.minimum(steps, world.spec.episode_steps or world.spec.steps)
-        scores["greedy_is_shortest"] = steps == world.books[:, SHORTEST]
+        steps = np.array([_greedy_steps(grid, lane, q) for lane, q in enumerate(found["q"])])
+        scores["greedy_steps"] = np.minimum(steps, grid.spec.episode_steps or grid.spec.steps)
+        scores["greedy_is_shortest"] = steps == grid.scoring.shortest
     if "candidates" in found:
-        truth = np.arange(found["candidates"].shape[1]) == world.key_cells()[:, None]
+        truth = np.arange(found["candidates"].shape[1]) == grid.key_cells()[:, None]
         scores["claims_subgoal"] = found["candidates"].sum(1) > 0
         scores["names_subgoal"] = (found["candidates"] == truth).all(1) & truth.any(1)
     return {name: values.astype(float) for name, values in scores.items()}
 
 
-def _greedy_steps(world: Grid, lane: int, q: Array) -> float:
+def _greedy_steps(grid: Grid, lane: int, q: Array) -> float:
     """Steps to an end under the greedy policy; inf if it goes round."""
-    row = int(world.row[lane])
-    for steps in range(1, world.leads.shape[1] + 1):
-        row = int(world.leads[lane, row, q[row % len(q)].argmax()])
-        if world.ends[lane, row]:
+    row = int(grid.row[lane])
+    for steps in range(1, grid.tables.leads.shape[1] + 1):
+        row = int(grid.tables.leads[lane, row, q[row % len(q)].argmax()])
+        if grid.tables.ends[lane, row]:
             return steps
     return np.inf
 

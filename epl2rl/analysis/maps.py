@@ -27,7 +27,7 @@ class GridMaps:
         return bool(task.spec.states) and task.config.walls != "random"
 
     def _best(self, lanes: Array) -> Array:
-        return self._task.pays[lanes].argmax(1) % self._size
+        return self._task.tables.pays[lanes].argmax(1) % self._size
 
     def _follow(self, lanes: Array) -> None:
         stream = self._stream
@@ -36,9 +36,10 @@ class GridMaps:
 
     def __call__(self, step: Step, signal: Array) -> None:
         bonus = signal if self._taught else signal - step.reward
-        _add(self._table, self._row, step.before.inputs, step.state, bonus)
-        if step.writing.size:
-            self._follow(step.writing)
+        progress = step.before.inputs[:, self._stream.inputs.columns.progress]
+        _add(self._table, self._row, progress, step.state, bonus)
+        if step.ending.size:
+            self._follow(step.ending)
 
     def result(self) -> dict[str, Any]:
         counts, sums = self._table
@@ -54,9 +55,9 @@ class GridMaps:
 
 
 @kernel
-def _add(table: Array, row: Array, inputs: Array, state: Array, bonus: Array) -> None:
+def _add(table: Array, row: Array, progress: Array, state: Array, bonus: Array) -> None:
     for b in range(len(row)):
         if row[b] >= 0:
-            stage = min(int(inputs[b, -1] * STAGES), STAGES - 1)
+            stage = min(int(progress[b] * STAGES), STAGES - 1)
             table[0, row[b], stage, state[b]] += 1
             table[1, row[b], stage, state[b]] += bonus[b]

@@ -7,20 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from epl2rl.analysis import finding_figures, findings
-from epl2rl.analysis.evaluate import evaluate, on_cpu, references, scores
+from epl2rl.analysis.evaluate import Trial, evaluate, on_cpu, references, scores
 from epl2rl.build import build_stream
+from epl2rl.build.stream import Weights
 from epl2rl.config import Config
-from epl2rl.runs.state import capture
 from epl2rl.tasks.grid import Grid
 from epl2rl.training.system import System
 
 
-def result_of(config: Config, system: System, figures: Path) -> dict[str, Any]:
+def result_of(
+    config: Config, system: System, weights: Weights, figures: Path, progress: bool
+) -> dict[str, Any]:
+    """`system` has finished training, and its task is closed."""
     if config.epochs:
         result = _own_visits(config, system, figures / "findings.png")
     else:
-        played, weights = on_cpu(config), capture(system.weights)
-        result = evaluate(played, weights) | {"references": references(played, weights)}
+        trial = Trial(on_cpu(config), weights, progress=progress)
+        result = evaluate(trial)
+        result["references"] = references(trial, result)
     versions = {"python": platform.python_version()}
     for package in ("epl2rl", "torch", "numpy", "numba", "faiss-cpu", "gymnasium"):
         with suppress(PackageNotFoundError):  # run from a checkout, or named otherwise by conda
@@ -29,7 +33,7 @@ def result_of(config: Config, system: System, figures: Path) -> dict[str, Any]:
 
 
 def _own_visits(config: Config, system: System, figure: Path) -> dict[str, Any]:
-    """Independent learners keep nothing between epochs, so all their tasks were held out."""
+    """Independent learners keep nothing between epochs, so their own visits are the result."""
     tally, found = system.stream.tally, system.agent.findings()
     world = build_stream(config).task
     assert isinstance(world, Grid)

@@ -11,31 +11,44 @@ from epl2rl.tasks.layout import Layout
 from epl2rl.tasks.world import GridConfig
 
 VISITS = ("first visits", "repeat visits")
+DIAGNOSTICS = {
+    "entropy": "policy entropy",
+    "value_loss": "value loss",
+    "explained_variance": "explained variance",
+    "gradient_norm": "gradient norm",
+    "kl": "KL of an update",
+    "clip_fraction": "share of ratios clipped",
+    "action_deviation": "action deviation",
+    "hit_rate": "share of reads that hit",
+    "gate": "reinstatement gate",
+    "saturated": "share of cell units saturated",
+    "intrinsic_size": "size of the intrinsic reward",
+}
+SHARES = ("explained_variance", "hit_rate", "gate", "saturated")
 
 
 def headline(result: dict[str, Any]) -> str:
     return "regret" if "regret_by_exposure" in result else "return"
 
 
-def draw(
-    config: Config, result: dict[str, Any], rows: list[dict[str, Any]], folder: Path
-) -> list[Path]:
+def draw(config: Config, result: dict[str, Any], rows: list[dict[str, Any]], folder: Path) -> None:
     name = headline(result)
     with figure(folder / "exposure.png") as ((axes,),):
         axes.plot(result[f"{name}_by_exposure"], marker="o", label="agent")
-        draw_references(axes, result["references"], f"{name}_by_exposure")
-        label(axes, "exposure", f"{name} per visit, held-out tasks")
+        references = result["references"].items()
+        draw_references(axes, {policy: own[f"{name}_by_exposure"] for policy, own in references})
+        label(axes, "exposure", f"{name} per visit, on {config.evaluated_on}")
     if "return_by_episode_first" in result:
         _episodes(result, folder / "episodes.png")
     if config.steps:
         _learning(rows, folder / "learning.png")
+        _diagnostics(rows, folder / "diagnostics.png")
     if "stay" in result:
         _stay(result["stay"], folder / "stay.png")
-    if isinstance(config.task, GridConfig) and "maps" in result:
-        _maps(config.task.grid, result["maps"], "occupancy", folder / "occupancy.png")
+    if isinstance(task := config.for_evaluation().task, GridConfig) and "maps" in result:
+        _maps(task.grid, result["maps"], "occupancy", folder / "occupancy.png")
         if np.any(result["maps"]["bonus"]):
-            _maps(config.task.grid, result["maps"], "bonus", folder / "reward-map.png")
-    return sorted(folder.glob("*.png"))
+            _maps(task.grid, result["maps"], "bonus", folder / "reward-map.png")
 
 
 def _learning(rows: list[dict[str, Any]], path: Path) -> None:
@@ -44,6 +57,25 @@ def _learning(rows: list[dict[str, Any]], path: Path) -> None:
             if points := [(row["env_steps"] / 1e6, row[key]) for row in rows if key in row]:
                 axes.plot(*zip(*points), marker="." if len(points) < 5 else None, label=name)
         label(axes, "environment steps (millions)", "return per visit, training tasks")
+
+
+def _diagnostics(rows: list[dict[str, Any]], path: Path) -> None:
+    """A panel for each diagnostic that this run has."""
+    shown = [key for key in DIAGNOSTICS if any(key in row for row in rows)]
+    if not shown:
+        return
+    columns = min(len(shown), 4)
+    lines = -(-len(shown) // columns)
+    with figure(path, lines, columns, (2.6 * columns, 0.3 + 2 * lines)) as panels:
+        for axes in panels.flat[len(shown) :]:
+            axes.remove()
+        for axes, key in zip(panels.flat, shown):
+            points = [(row["env_steps"] / 1e6, row[key]) for row in rows if key in row]
+            axes.plot(*zip(*points), marker="." if len(points) < 5 else None)
+            axes.set_title(DIAGNOSTICS[key])
+            if key in SHARES:
+                axes.set_ylim(-0.03, 1.03)
+        panels[0, 0].figure.supxlabel("environment steps (millions)", fontsize="medium")
 
 
 def _episodes(result: dict[str, Any], path: Path) -> None:

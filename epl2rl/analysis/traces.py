@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 
+from epl2rl import machine
 from epl2rl.agents.actor_critic import ActorCritic
 from epl2rl.analysis import trace_figures
-from epl2rl.analysis.evaluate import attach_probe, held_out, recurrent_of
-from epl2rl.build.stream import Weights
-from epl2rl.config import Config
+from epl2rl.analysis.evaluate import Trial, attach_probe, playing
 from epl2rl.maths.jit import Array
 from epl2rl.memory.lesions import Probe
-from epl2rl.nets.fused import FusedTape
 from epl2rl.schema import InputError
 from epl2rl.tasks import Step
 from epl2rl.training.system import System
@@ -44,7 +41,7 @@ class Recorder:
         self._system, self._probe = system, probe
         self.columns, self.stored = defaultdict[str, list[Array]](list), list[tuple[Array, ...]]()
         self._truth = self._locate()
-        self._room = psutil.virtual_memory().total / 4
+        self._room = machine.memory() / 4
         if probe:
             probe.on_store = self._note_write
 
@@ -59,24 +56,27 @@ class Recorder:
             "visit": stream.visit,
             "exposure": stream.exposure,
         }
-        place |= {"episode": stream.clock[:, 1], "step": stream.clock[:, 0]}
+        place |= {"episode": stream.inputs.clock.episodes, "step": stream.inputs.clock.visit_steps}
         place |= {"task": stream.current(stream.plan.ids), "lag": stream.current(stream.plan.lag)}
         return {name: values.astype(int) for name, values in place.items()}
 
     def __call__(self, step: Step, signal: Array) -> None:
-        system, recurrent = self._system, recurrent_of(self._system)
+        system = self._system
         row = self._truth | {"action": step.action, "reward": step.reward}
         row["observation"] = step.before.inputs[:, : system.stream.spec.observation]
         if step.before.state is not None:
             row["state"] = step.before.state
         if system.reward:
-            row["intrinsic"] = signal if system.taught else signal - step.reward
-        if recurrent:
-            critic = system.agent.values.start if isinstance(system.agent, ActorCritic) else -1
-            row["value"] = recurrent.tape.outputs[-1, :, critic]
-            row["hidden"], row["cell"] = recurrent.state
-            if isinstance(recurrent.tape, FusedTape) and recurrent.recalled.size:
-                row["gate"] = recurrent.tape.reinstatement()
+            row["intrinsic"] = system.intrinsic(step, signal)
+        if recurrent := system.recurrent:
+            agent = system.agent
+            critic = agent.heads.values.start if isinstance(agent, ActorCritic) else -1
+            latest = recurrent.tape.latest()
+            row["value"] = latest.outputs[:, critic]
+            row["hidden"] = latest.hidden
+            row["cell"] = latest.stored
+            if latest.gates is not None:
+                row["gate"] = latest.gates
         for name in ("task", "age", "distance") if self._probe else ():
             row[f"retrieved_{name}"] = getattr(self._probe, f"retrieved_{name}")
         for name, values in row.items():
@@ -87,13 +87,13 @@ class Recorder:
         self._truth = self._locate()
 
 
-def record(config: Config, weights: Weights, lesion: str | None = None) -> Trace:
-    with held_out(config, weights) as system:
-        recorder = Recorder(system, attach_probe(system, config, weights, lesion))
+def record(trial: Trial) -> Trace:
+    with playing(trial) as system:
+        recorder = Recorder(system, attach_probe(system, trial))
         system.watchers.append(recorder)
         system.play_out()
     arrays = {name: np.array(recorder.columns.pop(name)) for name in list(recorder.columns)}
-    epochs = config.epochs or config.eval.epochs
+    epochs = system.stream.epochs
     t, lane = np.indices(arrays["reward"].shape)
     columns: dict[str, Any] = {"t": t, "lane": lane}
     for name, values in arrays.items():
@@ -104,7 +104,8 @@ def record(config: Config, weights: Weights, lesion: str | None = None) -> Trace
         elif name not in ("observation", "hidden", "cell"):  # one column for each part
             parts = enumerate(np.moveaxis(values, -1, 0))
             columns |= {f"{name}_{n + 1}" if n else name: part for n, part in parts}
-    scored = arrays["epoch"] < epochs
+    visits_done = arrays["epoch"] * system.stream.recurrence.visits + arrays["visit"]
+    scored = visits_done < system.stream.quota
     steps = pd.DataFrame({name: values[scored] for name, values in columns.items()})
     *labels, cells = [np.concatenate(part) for part in zip(*recorder.stored)] or [np.zeros(0)] * 5
     stored = pd.DataFrame(dict(zip(("lane", "epoch", "exposure", "task"), labels)))

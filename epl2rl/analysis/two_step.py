@@ -26,7 +26,7 @@ class TwoStepTrials:
         self._stream, self._rows = stream, list[Array]()
 
     def __call__(self, step: Step, signal: Array) -> None:
-        if not step.writing.size:
+        if not step.ending.size:
             self._chosen = step.action, self._stream.current(self._stream.plan.ids)[:, 0]
         else:
             action, tag = self._chosen

@@ -1,58 +1,122 @@
-"""Refuse, before any work, parts that cannot work together and sizes that cannot fit."""
+"""Refuse, before any work, parts that cannot work together."""
 
-import psutil
-import torch
+from contextlib import closing
+
 from numpy.random import default_rng
 
 from epl2rl import plugins
-from epl2rl.agents.actor_critic import CORES, ActorCriticConfig
+from epl2rl.agents.actor_critic_config import CORES, ActorCriticConfig
 from epl2rl.agents.learner import LearnerConfig
-from epl2rl.build.stream import build_cues, build_task, real_classes
+from epl2rl.build.borrowed import borrowed_weights
+from epl2rl.build.environment_checks import check_environment
+from epl2rl.build.memory import WRITE_RULES
+from epl2rl.build.sizes import bytes_needed, check_machine
+from epl2rl.build.stream import build_task, real_classes
+from epl2rl.build.system import Misfit, build
 from epl2rl.config import Config
 from epl2rl.memory.eviction import RULES
-from epl2rl.rewards.learned import LearnedConfig
+from epl2rl.rewards.features import layouts
+from epl2rl.rewards.learned_config import LearnedConfig
 from epl2rl.rewards.reward import RewardConfig
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, unknown
 from epl2rl.sources import imports_in, to_toml
-from epl2rl.tasks import Spec, Task
+from epl2rl.tasks import Spec
 from epl2rl.tasks.bandits import ClassesConfig
+from epl2rl.tasks.gym_task import GymTask
 
 # What a loaded reward must share with the run that trained it.
 REWARD_SHAPE = ("scale", "hidden", "memory", "history", "sees_action", "novelty")
+# What the tasks that a run is evaluated on must share with those that it is trained on.
+SPACES = ("observation", "choices", "controls", "images", "cue", "states")
+CUE_SHAPE = ("data", "held_out", "pretraining", "signal", "nuisance", "bits", "width")
 
 
-def check(config: Config, trained: bool = False) -> None:
-    """With `trained` there is a checkpoint, which holds any reward that was loaded."""
+def check(config: Config, trained: bool = False, here: bool = True) -> float:
+    """Returns roughly the bytes that the run needs.
+
+    With `trained` there is a checkpoint, which holds all that was borrowed from other runs. Unless
+    it is to run `here`, this machine's memory and GPUs do not matter.
+    """
     to_toml(config)
-    for name in imports_in(config.model_dump()):
-        plugins.find(name, or_else=True if name == getattr(config.task, "env", None) else None)
-    if ":" not in config.memory.eviction and config.memory.eviction not in RULES:
-        raise unknown("memory.eviction", config.memory.eviction, RULES)
-    if (
-        config.device != "cpu"
-        and (torch.device(config.device).index or 0) >= torch.cuda.device_count()
-    ):
-        raise InputError(f"device: torch finds no GPU for {config.device}; use --device cpu")
-    task = build_task(config.task, 1, default_rng(0))
-    if not isinstance(task, Task):
-        raise InputError(f"task.kind: {config.task.kind} must return an epl2rl.tasks.Task")
-    task.close()
-    _check_agent(config, task.spec)
-    _check_reward(config, task.spec)
-    if isinstance(config.reward, LearnedConfig) and config.reward.load and not trained:
-        _check_loaded(config.reward, task.spec)
-    if isinstance(config.task, ClassesConfig) and config.task.data and not trained:
-        real_classes(config.task)
-    needed, available = _bytes(config, task), psutil.virtual_memory().total
-    if needed > available:
-        raise InputError(
-            f"this run needs about {needed / 1e9:,.0f} GB of {available / 1e9:.0f}; "
-            "lower lanes, eval.lanes, agent.hidden, agent.rollout, memory.capacity or the visits"
+    _check_names(config)
+    evaluated = config.for_evaluation()
+    spec, needed = _check_task(config, config.lanes, trained)
+    if config.steps is not None:
+        # Playing an environment is slow, and need not be done twice for the same one.
+        eval_spec, eval_needed = _check_task(
+            evaluated, config.eval.lanes, trained or not config.eval.task
         )
+        _check_same_spaces(config, spec, eval_spec)
+        needed = max(needed, eval_needed)
+    if here:
+        check_machine(config, needed)
+    _check_agent(config, spec, trained)
+    _check_reward(config, spec)
+    if not trained:
+        _check_sources(config, spec)
+    return needed
 
 
-def _check_agent(config: Config, spec: Spec) -> None:
+def _check_names(config: Config) -> None:
+    environments = [getattr(own.task, "env", None) for own in (config, config.for_evaluation())]
+    for name in imports_in(config.model_dump()):
+        plugins.find(name, or_else=True if name in environments else None)
+    for field, built_in in (("eviction", RULES), ("write", WRITE_RULES)):
+        name = getattr(config.memory, field)
+        if ":" not in name and name not in built_in:
+            raise unknown(f"memory.{field}", name, built_in)
+    for name in getattr(config.agent, "losses", ()):
+        if ":" not in name:
+            raise InputError(f"agent.losses: name each as module:name; got {name!r}")
+
+
+def _check_task(config: Config, lanes: int, played: bool) -> tuple[Spec, float]:
+    """Two lanes show whether an environment can be opened twice."""
+    few = min(lanes, 2)
+    with closing(build_task(config.task, few, default_rng(0))) as task:
+        needed = bytes_needed(config, task, few, lanes)
+    if isinstance(task, GymTask) and not played:
+        with closing(build_task(config.task, 1, default_rng(0))) as alone:
+            assert isinstance(alone, GymTask)
+            check_environment(config, alone)
+    return task.spec, needed
+
+
+def _check_same_spaces(config: Config, trained: Spec, evaluated: Spec) -> None:
+    for name in SPACES:
+        if (one := getattr(trained, name)) != (other := getattr(evaluated, name)):
+            raise InputError(
+                f"eval.task must keep the agent's spaces: {name} goes from {one} to {other}"
+            )
+    for name in CUE_SHAPE:
+        if getattr(config.task, name, None) != getattr(config.for_evaluation().task, name, None):
+            free = name == "bits" and getattr(config.agent, "route", None) != "cue"
+            if not free or config.memory.learned_keys:
+                raise InputError(f"eval.task.{name} cannot change: the cues were part of training")
+
+
+def _check_sources(config: Config, spec: Spec) -> None:
+    """The files and runs that a new run starts from."""
+    if isinstance(config.reward, LearnedConfig) and config.reward.load:
+        _check_loaded(config.reward, spec)
+    weights = borrowed_weights(config) if config.init else {}
+    if isinstance(config.task, ClassesConfig) and config.task.data:
+        if "classes.seen" not in weights:
+            real_classes(config.task)
+        if config.eval.task:
+            evaluated = config.for_evaluation().task
+            assert isinstance(evaluated, ClassesConfig)
+            real_classes(evaluated)
+    if config.init:
+        small = config.model_copy(update={"lanes": 1, "device": "cpu"})
+        try:
+            build(small, weights=weights).stream.task.close()
+        except Misfit as error:
+            raise InputError(f"init: {config.init} has another network: {error}") from None
+
+
+def _check_agent(config: Config, spec: Spec, trained: bool) -> None:
     agent = config.agent
     if not isinstance(agent, ActorCriticConfig):
         if config.task.kind != "grid":
@@ -72,11 +136,11 @@ def _check_agent(config: Config, spec: Spec) -> None:
         return
     if ":" not in agent.core and agent.core not in CORES:
         raise unknown("agent.core", agent.core, CORES)
-    if config.memory.learned_keys and CORES.get(agent.core, "gate") == "input":
+    if config.memory.learned_keys and agent.route == "input":
         raise InputError("memory.learned_keys trains through the gate; use agent.core eplstm")
     if config.memory.learned_keys and config.memory.k < 2:
         raise InputError("memory.learned_keys needs memory.k of 2 or more; one has no gradient")
-    if agent.algorithm == "ppo" and agent.ppo_minibatches > config.lanes:
+    if agent.algorithm == "ppo" and agent.ppo_minibatches > config.lanes and not trained:
         raise InputError("agent.ppo_minibatches cannot be more than lanes")
     if agent.encoder and not spec.observation:
         raise InputError("agent.encoder: this task has no observation to encode")
@@ -114,7 +178,7 @@ def _check_loaded(reward: LearnedConfig, spec: Spec) -> None:
     if not isinstance(trained, LearnedConfig) or not source.finished:
         raise InputError(f"reward.load: {source.path} is not a finished run with a learned reward")
     check_same_reward(reward, trained)
-    if source.weights()["reward.head"].shape[1] != reward.outputs(spec):
+    if source.weights()["reward.head"].shape[1] != layouts(spec, reward.sees_action)[1].outputs:
         raise InputError("reward.load: that reward was trained on other observations or actions")
 
 
@@ -123,28 +187,3 @@ def check_same_reward(reward: RewardConfig, trained: RewardConfig) -> None:
     if differing:
         flags = " ".join(f"--reward.{name}={getattr(trained, name)}" for name in differing)
         raise InputError(f"reward.load: that reward needs {flags}")
-
-
-def _bytes(config: Config, task: Task) -> float:
-    """A rough estimate of the largest arrays: tapes, weights, dictionaries and the epoch's plan."""
-    spec, agent, parts = task.spec, config.agent, config.task.parts
-    visits, steps = config.task.order().visits, agent.rollout_steps(spec)
-    cue, truth = build_cues(config, task, False, {}).width, task.draw(default_rng(0), 1, 1).size
-    entries = config.memory.capacity or visits * parts
-    own = sum(
-        getattr(value, "nbytes", 0)
-        for value in vars(task).values()
-        if hasattr(value, "shape") and value.shape[:1] == (1,)
-    )
-    per_lane = own / 4 + 4 * visits * parts * (cue + 2 * truth + 6) + 3 * steps * spec.inputs
-    shared = 0.0
-    networks = [config.reward.hidden] if isinstance(config.reward, LearnedConfig) else []
-    if isinstance(agent, ActorCriticConfig):
-        networks.append(agent.hidden)
-    else:
-        per_lane += agent.floats_per_lane(spec, entries)
-    for hidden in networks:
-        per_lane += steps * (10 * hidden + 5 * spec.inputs) + entries * (hidden + 2 * cue)
-        shared += 14 * (spec.inputs + hidden) * 5 * hidden
-    lanes = max(config.lanes, config.eval.lanes if config.epochs is None else 0)
-    return 4 * (shared + lanes * per_lane)

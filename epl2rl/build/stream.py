@@ -1,17 +1,18 @@
 """Tasks and streams from a config."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeAlias
 
-import torch
+import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 
 from epl2rl import plugins
 from epl2rl.config import Config
 from epl2rl.maths.jit import Array
 from epl2rl.nets.pretrain import embed
+from epl2rl.nets.seeding import torch_seeded
 from epl2rl.schema import InputError
 from epl2rl.tasks import Stream, Task
 from epl2rl.tasks.bandits import (
@@ -26,29 +27,31 @@ from epl2rl.tasks.classes import load_classes
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
 from epl2rl.tasks.cues import Cues, Examples, FromTask
 from epl2rl.tasks.grid import Grid
-from epl2rl.tasks.gym_task import GymConfig, GymTask
+from epl2rl.tasks.gym_config import GymConfig
+from epl2rl.tasks.gym_task import GymTask
 from epl2rl.tasks.two_step import TwoStep, TwoStepConfig
 from epl2rl.tasks.world import GridConfig
+from epl2rl.training.system import ENVIRONMENT
 
 Weights: TypeAlias = dict[str, Array]
-PURPOSES = ("tasks", "noise", "agent", "reward", "weights", "analysis", "classes")
+PURPOSES = ("tasks", "noise", "agent", "reward", "weights", "analysis", "classes", "core")
+OWN_CUES = 32  # of a task's own, drawn to see how far apart they lie
 
 
-def seeds(config: Config, purpose: str, held_out: bool = False) -> SeedSequence:
-    return SeedSequence(config.seed, spawn_key=(PURPOSES.index(purpose), held_out))
+def seeds(config: Config, purpose: str, evaluating: bool = False) -> SeedSequence:
+    return SeedSequence(config.seed, spawn_key=(PURPOSES.index(purpose), evaluating))
 
 
-@contextmanager
-def torch_seeded(config: Config, purpose: str, part: int = 0) -> Iterator[None]:
-    """Give torch a random stream of its own for a while, and leave the user's untouched."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(
-            int(seeds(config, purpose).generate_state(part + 1)[-1])
-        )
-        yield
+def torch_seed(config: Config, purpose: str, part: int = 0) -> int:
+    return int(seeds(config, purpose).generate_state(part + 1)[-1])
 
 
-def build_task(config: TaskConfig, lanes: int, rng: Generator) -> Task:
+def under(prefix: str, weights: Mapping[str, Array]) -> Weights:
+    """The weights whose names start so, without that start."""
+    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+
+
+def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = False) -> Task:
     match config:
         case BanditConfig():
             return Bandit(config.arms, config.pulls, lanes, rng)
@@ -61,21 +64,32 @@ def build_task(config: TaskConfig, lanes: int, rng: Generator) -> Task:
         case GridConfig():
             return Grid(config, lanes, rng)
         case GymConfig():
-            return GymTask(config, partial(_make_env, config), lanes, rng)
+            return GymTask(config, partial(_make_env, config, render), lanes, rng)
     assert isinstance(config, OwnTaskConfig)
-    return plugins.find(config.kind)(lanes, rng, **config.options)
+    task = plugins.find(config.kind)(lanes, rng, **config.options)
+    if not isinstance(task, Task):
+        raise InputError(f"task.kind: {config.kind} must return an epl2rl.tasks.Task")
+    return task
 
 
-def _make_env(config: GymConfig) -> Any:
+def _make_env(config: GymConfig, render: bool) -> Any:
     import gymnasium as gym
 
+    factory: Any = None
     name = config.env
     if ":" in name:
-        factory, registered = plugins.find(name, or_else=False), name.partition(":")[2]
-        if factory and registered not in gym.registry:
-            return factory(**config.options)
-        name = registered
-    return gym.make(name, disable_env_checker=True, **config.options)
+        factory = plugins.find(name, or_else=False)
+        name = name.partition(":")[2]
+    if not factory or name in gym.registry:
+        factory = partial(gym.make, name, disable_env_checker=True)
+    if not render:
+        return factory(**config.options)
+    try:
+        return factory(**config.options | {"render_mode": "rgb_array"})
+    except TypeError:  # it takes no such argument
+        env = factory(**config.options)
+        env.unwrapped.render_mode = "rgb_array"
+        return env
 
 
 def real_classes(config: ClassesConfig) -> tuple[Array, Array]:
@@ -96,27 +110,54 @@ def class_embeddings(config: Config) -> Weights:
         return {}
     parts = real_classes(task)
     if parts[0].ndim == 4:
-        with torch_seeded(config, "classes"):
+        with torch_seeded(torch_seed(config, "classes")):
             parts = embed(*parts, task.pretraining)
     return {"classes.seen": parts[0], "classes.held_out": parts[1]}
 
 
-def build_cues(config: Config, task: Task, held_out: bool, weights: Weights) -> Cues:
+def build_cues(config: Config, task: Task, evaluating: bool, weights: Weights) -> Cues:
     if "classes.seen" in weights:
-        return Examples(weights["classes.held_out" if held_out else "classes.seen"])
-    if task.spec.cue:
-        return FromTask(task.spec.cue, exact=not config.task.cue_noise)
-    return config.task.cues()
+        embeddings = weights["classes.held_out" if evaluating else "classes.seen"]
+        if len(embeddings) < (needed := getattr(config.task, "most_tasks", 0)):
+            raise InputError(f"there are {len(embeddings)} classes, and an epoch needs {needed}")
+        return Examples(embeddings)
+    if not task.spec.cue:
+        return config.task.cues()
+    noise = config.task.cue_noise
+    sample = _own_cues(task) if noise else np.zeros((1, task.spec.cue), np.float32)
+    return FromTask(task.spec.cue, noise, sample)
 
 
-def build_stream(config: Config, held_out: bool = False, weights: Weights | None = None) -> Stream:
-    lanes, epochs = (
-        (config.eval.lanes, config.eval.epochs) if held_out else (config.lanes, config.epochs)
-    )
-    task = build_task(config.task, lanes, default_rng(seeds(config, "noise", held_out)))
-    cues = build_cues(
-        config, task, held_out, class_embeddings(config) if weights is None else weights
-    )
-    unbroken = getattr(config.agent, "core", None) == "lstm-persistent"
-    order, tasks = config.task.order(), seeds(config, "tasks", held_out)
-    return Stream(task, order, cues, lanes, tasks, unbroken=unbroken, epochs=epochs)
+def _own_cues(task: Task) -> Array:
+    lane, cues = np.arange(1), []
+    for n, truth in enumerate(task.draw(default_rng(0), 1, OWN_CUES)[0]):
+        task.begin(lane, truth[None], np.array([[n]]))
+        task.reset(lane)
+        cues.append(np.array(task.cue(lane), np.float32))
+    return np.concatenate(cues)
+
+
+def build_stream(
+    config: Config, evaluating: bool = False, weights: Weights | None = None, render: bool = False
+) -> Stream:
+    lanes, epochs, patience = config.lanes, config.epochs, None
+    if evaluating:
+        config = config.for_evaluation()
+        lanes, epochs, patience = config.eval.lanes, config.eval.epochs, config.eval_patience
+    weights = class_embeddings(config) if weights is None else weights
+    task = build_task(config.task, lanes, default_rng(seeds(config, "noise", evaluating)), render)
+    with ExitStack() as on_failure:
+        on_failure.callback(task.close)
+        task.adopt(under(ENVIRONMENT, weights), frozen=evaluating)
+        stream = Stream(
+            task,
+            recurrence=config.task.order(),
+            cues=build_cues(config, task, evaluating, weights),
+            lanes=lanes,
+            seeds=seeds(config, "tasks", evaluating),
+            unbroken=getattr(config.agent, "core", None) == "lstm-persistent",
+            epochs=epochs,
+            patience=patience,
+        )
+        on_failure.pop_all()
+    return stream

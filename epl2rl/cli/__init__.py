@@ -14,6 +14,7 @@ from epl2rl.presets import DEFAULT
 from epl2rl.schema import InputError, RunError
 
 FIELDS = "Set any config field as --section.field=value; `epl2rl list fields` describes them all."
+CHANGES = "Change its task or memory by --task.FIELD=VALUE and --memory.FIELD=VALUE. --threads N."
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,19 +32,28 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
         )
 
     train = command(
-        "train", "Train a run, or continue one.", f"--seed N, --steps N, --lanes N. {FIELDS}"
+        "train",
+        "Train a run, or continue one.",
+        f"--seed N, --steps N, --lanes N, --init RUN. {FIELDS}",
     )
     train.add_argument(
-        "source", nargs="?", default=DEFAULT, metavar="PRESET|FILE.toml", help=f"default: {DEFAULT}"
+        "source",
+        nargs="?",
+        metavar="PRESET|FILE.toml",
+        help=f"default: {DEFAULT}, or the config of --init",
     )
     train.add_argument("--out", metavar="DIR", help="the run folder; default: a new one in runs/")
-    evaluate = command("eval", "Score a trained run on held-out tasks.")
+    evaluate = command("eval", "Score a trained run.", CHANGES)
     evaluate.add_argument("run", metavar="RUN")
     evaluate.add_argument(
         "--lesion", action="append", metavar="NAME", help="damage the memory; see `epl2rl list`"
     )
     evaluate.add_argument("--lanes", type=int, metavar="N", help="default: the run's eval.lanes")
     evaluate.add_argument("--trace", metavar="DIR", help="also write a trace and its figures here")
+    evaluate.add_argument(
+        "--video", metavar="FILE.gif", help="also film a first and a repeat visit"
+    )
+    evaluate.add_argument("--greedy", action="store_true", help="take the likeliest actions")
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     study = command("study", "Train every arm and seed of a study, and report.", FIELDS)
     study.add_argument("source", metavar="NAME|FILE.toml")
@@ -74,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         top, subs = parser()
         overrides: dict[str, Any] = {}
-        if words and words[0] in ("train", "study", "check"):
+        if words and words[0] in ("train", "eval", "study", "check"):
             words, overrides = parse_flags(words, subs[words[0]]._option_string_actions)
         args = top.parse_args(words or ["--help"])
 
@@ -84,6 +94,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError as error:
+        print(f"error: out of memory ({error}); use fewer lanes or smaller sizes", file=sys.stderr)
+        return 1
     except KeyboardInterrupt as stop:
         advice = getattr(stop, "advice", "Stopped. The same command and --out will continue.")
         print(advice, file=sys.stderr)

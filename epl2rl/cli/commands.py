@@ -8,7 +8,7 @@ from typing import Any
 from numba.core import event
 
 from epl2rl.cli import tables
-from epl2rl.maths.jit import OPTIONS
+from epl2rl.maths.jit import CACHED
 from epl2rl.presets import PRESETS, STUDIES, describe
 from epl2rl.schema import InputError
 
@@ -20,7 +20,7 @@ class CompileNotice(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self.told:
-            when = "on first use only" if OPTIONS["cache"] else "each time; set NUMBA_CACHE_DIR"
+            when = "on first use only" if CACHED else "each time; set NUMBA_CACHE_DIR"
             log.info("Compiling kernels. This takes some seconds, %s.", when)
         self.told = True
 
@@ -43,7 +43,7 @@ def train(args: Namespace, overrides: dict[str, Any]) -> None:
     print(f"{result['env_steps']:,} steps in {speed}. Results and figures: {done.path}")
 
 
-def evaluate(args: Namespace, _: dict[str, Any]) -> None:
+def evaluate(args: Namespace, overrides: dict[str, Any]) -> None:
     from epl2rl import api
     from epl2rl.runs.files import replacing, to_json
 
@@ -58,17 +58,21 @@ def evaluate(args: Namespace, _: dict[str, Any]) -> None:
             Path(args.trace).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"--trace: cannot make {args.trace}: {error.strerror}") from error
-    result = loaded.evaluate(lesion, lanes=args.lanes)
+    if args.video:
+        loaded.video(args.video, lesion, overrides, greedy=args.greedy)
+        log.info("Video: %s", args.video)
+    result = loaded.evaluate(lesion, overrides, lanes=args.lanes, greedy=args.greedy)
     if not (loaded.path / "result.json").exists():
         log.warning("%s is unfinished; these are the scores of its last checkpoint.", loaded.path)
     if args.json:
         print(to_json(result))
     elif lesion:
-        tables.print_scores({"intact": loaded.evaluate(lanes=args.lanes), lesion: result})
+        intact = loaded.evaluate(None, overrides, lanes=args.lanes, greedy=args.greedy)
+        tables.print_scores({"intact": intact, lesion: result})
     else:
         tables.print_scores({"agent": result})
     if args.trace:
-        trace = loaded.record(lesion)
+        trace = loaded.record(lesion, overrides, greedy=args.greedy)
         with replacing(Path(args.trace, "steps.csv")) as file:
             trace.steps.to_csv(file, index=False)
         trace.figures(args.trace)

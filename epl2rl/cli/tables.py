@@ -48,7 +48,9 @@ def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     for title, key in means.items():
         if key in first:
             rows.append([title, *(f"{scores[key]:.2f}" for scores in columns.values())])
-    over = "over independent learners" if "per_lane" in first else "on held-out tasks"
+    over = "over independent learners" if "per_lane" in first else "in evaluation"
+    if "evaluated_on" in first:
+        over = f"on {first['evaluated_on']}"
     print_rows(f"{name.capitalize()} per visit {over}", ["exposure", *columns], rows, "right")
 
 

@@ -6,13 +6,12 @@ product. This keeps one tile of the result in vector registers and reads the ope
 
 from typing import Any
 
-import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from epl2rl.maths.jit import OPTIONS, Array
+from epl2rl.maths.jit import Array, typed_kernel
 
 _FEATURES = binding.get_host_cpu_features()
 # Floats in a register, and registers across a tile: AVX2 has half as many as AVX-512 and NEON.
@@ -87,7 +86,7 @@ _wide_tile, _edge_tile = _tile(4, ACROSS, masked=False), _tile(8, 1, masked=True
 _MATRIX = types.float32[:, :]
 
 
-@numba.njit(types.void(_MATRIX, _MATRIX, _MATRIX, types.boolean), _nrt=False, **OPTIONS)
+@typed_kernel(types.void(_MATRIX, _MATRIX, _MATRIX, types.boolean))
 def matmul(a: Array, b: Array, c: Array, add: bool) -> None:
     """c = a @ b, or c += a @ b. `a` has any strides; rows of `b` and `c` are contiguous."""
     height, width = c.shape

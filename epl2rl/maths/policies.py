@@ -1,12 +1,15 @@
-"""Action distributions over the first `width` columns of a network's outputs [N, O].
+"""Action distributions over the first `width` columns of a network's outputs.
 
-Losses are written as their gradients at the outputs, which saves building a graph per update.
+Acting is on arrays [N, O]. Log-probability and entropy are defined in torch, on [..., O].
 """
 
+from math import log, pi
 from typing import Protocol
 
 import numpy as np
+import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from epl2rl.maths.jit import Array, kernel
 
@@ -16,10 +19,11 @@ class Policy(Protocol):
 
     def sample(self, outputs: Array, rng: Generator) -> Array: ...
 
-    def log_prob(self, outputs: Array, action: Array) -> Array: ...
+    def mode(self, outputs: Array) -> Array:
+        """The likeliest action."""
 
-    def gradient(self, outputs: Array, action: Array, weight: Array, entropy: float) -> Array:
-        """d(weight * log pi(action) + entropy * H) / d(outputs), [N, O]."""
+    def judge(self, outputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The action's log-probability, and the entropy."""
 
 
 class Categorical:
@@ -27,21 +31,38 @@ class Categorical:
 
     def __init__(self, choices: tuple[int, ...]) -> None:
         self.edges = np.cumsum([0, *choices])
-        self.width, self.count = sum(choices), len(choices)
+        self.width = sum(choices)
+        self._choices = list(choices)
+
+    def _shaped(self, action: Array) -> Array:
+        return action if len(self._choices) > 1 else action.ravel()
 
     def sample(self, outputs: Array, rng: Generator) -> Array:
         odds = np.exp(_shift(outputs, self.edges))
-        action = _draw(odds, self.edges, rng.random((len(odds), self.count)))
-        return action if self.count > 1 else action.ravel()
+        return self._shaped(_draw(odds, self.edges, rng.random((len(odds), len(self._choices)))))
+
+    def mode(self, outputs: Array) -> Array:
+        parts = np.split(outputs, self.edges[1:], 1)[:-1]
+        return self._shaped(np.column_stack([logits.argmax(1) for logits in parts]))
+
+    def judge(self, outputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        parts = outputs[..., : self.width].split(self._choices, -1)
+        log_chances = torch.cat([logits.log_softmax(-1) for logits in parts], -1)
+        columns = action.view(*outputs.shape[:-1], -1) + action.new_tensor(self.edges[:-1])
+        entropy = -(log_chances.exp() * log_chances).sum(-1)
+        return log_chances.gather(-1, columns).sum(-1), entropy
 
     def log_prob(self, outputs: Array, action: Array) -> Array:
+        """`judge`'s first result, on arrays."""
         logits = _shift(outputs, self.edges)
-        chosen = np.take_along_axis(logits, action.reshape(-1, self.count) + self.edges[:-1], 1)
+        chosen = np.take_along_axis(logits, action.reshape(len(logits), -1) + self.edges[:-1], 1)
         return (chosen - np.log(np.add.reduceat(np.exp(logits), self.edges[:-1], 1))).sum(1)
 
     def gradient(self, outputs: Array, action: Array, weight: Array, entropy: float) -> Array:
-        logits, result = _shift(outputs, self.edges), np.zeros_like(outputs)
-        action = action.reshape(-1, self.count)
+        """d(weight * log pi(action) + entropy * H) / d(outputs), [N, O]."""
+        logits = _shift(outputs, self.edges)
+        result = np.zeros_like(outputs)
+        action = action.reshape(len(logits), -1)
         _gradient(logits, np.exp(logits), self.edges, action, weight, entropy, result)
         return result
 
@@ -50,26 +71,31 @@ class Gaussian:
     """A diagonal normal: means, then log deviations. Actions are [N, C]."""
 
     def __init__(self, count: int) -> None:
-        self.width, self.count = 2 * count, count
-
-    def _split(self, outputs: Array) -> tuple[Array, Array]:
-        return outputs[:, : self.count], np.exp(outputs[:, self.count : self.width])
+        self.width = 2 * count
+        self.means = slice(0, count)
+        self.log_deviations = slice(count, 2 * count)
 
     def sample(self, outputs: Array, rng: Generator) -> Array:
-        mean, deviation = self._split(outputs)
+        mean = outputs[:, self.means]
+        deviation = np.exp(outputs[:, self.log_deviations])
         return mean + deviation * rng.standard_normal(mean.shape, np.float32)
 
-    def log_prob(self, outputs: Array, action: Array) -> Array:
-        mean, deviation = self._split(outputs)
-        z = (action - mean) / deviation
-        return -(z * z / 2 + np.log(deviation * (2 * np.pi) ** 0.5)).sum(1)
+    def mode(self, outputs: Array) -> Array:
+        return outputs[:, self.means].copy()
 
-    def gradient(self, outputs: Array, action: Array, weight: Array, entropy: float) -> Array:
-        mean, deviation = self._split(outputs)
-        z, result = (action - mean) / deviation, np.zeros_like(outputs)
-        result[:, : self.count] = weight[:, None] * z / deviation
-        result[:, self.count : self.width] = weight[:, None] * (z * z - 1) + entropy
-        return result
+    def judge(self, outputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        log_deviation = outputs[..., self.log_deviations]
+        z = (action - outputs[..., self.means]) / log_deviation.exp()
+        log_scale = log_deviation + log(2 * pi) / 2
+        return -(z * z / 2 + log_scale).sum(-1), (log_scale + 0.5).sum(-1)
+
+
+@kernel
+def policy_gradient(
+    chance: float, centred: float, taken: bool, weight: float, entropy: float
+) -> float:
+    """d(weight * log pi(action) + entropy * H) / d(one logit), which is `centred` + E[logit]."""
+    return weight * taken - chance * (weight + entropy * centred)
 
 
 @kernel
@@ -114,19 +140,21 @@ def _gradient(
     entropy: float,
     result: Array,
 ) -> None:
-    """d log pi = onehot - pi, and dH = -pi * (logit - E[logit])."""
+    real = odds.dtype.type
     for choice in range(len(edges) - 1):
         start, stop = np.uint64(edges[choice]), np.uint64(edges[choice + 1])
         for n in range(len(odds)):
-            total = mean = np.float32(0)
+            total = weighted = real(0)
             for a in range(start, stop):
                 total += odds[n, a]
-                mean += odds[n, a] * logits[n, a]
-            slope = -entropy / total
-            offset = -(weight[n] + slope * mean) / total
+                weighted += odds[n, a] * logits[n, a]
+            share = real(1) / total
+            taken = start + np.uint64(action[n, choice])
             for a in range(start, stop):
-                result[n, a] = odds[n, a] * (offset + slope * logits[n, a])
-            result[n, edges[choice] + action[n, choice]] += weight[n]
+                centred = logits[n, a] - weighted * share
+                result[n, a] = policy_gradient(
+                    odds[n, a] * share, centred, a == taken, weight[n], real(entropy)
+                )
 
 
 @kernel
@@ -135,8 +163,9 @@ def epsilon_greedy(values: Array, epsilon: float, luck: Array) -> Array:
     action, options = np.empty(len(values), np.int64), np.empty(values.shape[1], np.int64)
     for n in range(len(values)):
         floor, count = -np.inf, 0
-        for a in range(values.shape[1] if luck[0, n] >= epsilon else 0):
-            floor = max(floor, values[n, a])
+        if luck[0, n] >= epsilon:
+            for a in range(values.shape[1]):
+                floor = max(floor, values[n, a])
         for a in range(values.shape[1]):
             options[count] = a
             count += not values[n, a] < floor

@@ -34,4 +34,4 @@ def reward_gradient(d_returns: Array, discount: Array, cut: Array, lam: float) -
     """Pull a gradient back from `lambda_returns` to its rewards: the same scan, run forwards."""
     carried = np.roll(discount * ~cut * lam, 1, axis=0)[::-1].copy()
     zeros = np.zeros_like(d_returns)
-    return lambda_returns(d_returns[::-1].copy(), carried, zeros, zeros > 0, 1.0)[::-1]
+    return lambda_returns(d_returns[::-1].copy(), carried, zeros, zeros > 0, 1.0)[::-1].copy()

@@ -8,6 +8,8 @@ from scipy.special import stdtr, stdtrit
 
 from epl2rl.maths.jit import Array
 
+ROUNDING = 1e-9  # scores this close, relatively, differ only by the order of their sums
+
 
 class Estimate(NamedTuple):
     mean: float
@@ -18,14 +20,20 @@ class Estimate(NamedTuple):
 
 
 def estimate(scores: Sequence[float] | Array) -> Estimate:
-    """The mean of independent scores with its 95% interval, which one score cannot give."""
+    """The mean of independent scores with its 95% interval, which one score cannot give.
+
+    Scores that are all the same leave the t-test undefined, and get the exact sign test.
+    """
     values = np.asarray(scores, float)
-    n, mean = len(values), float(values.mean())
+    n = len(values)
+    mean = float(values.mean())
     if n < 2:
         return Estimate(mean, np.nan, np.nan, n, np.nan)
+    if np.ptp(values) <= ROUNDING * abs(mean):
+        return Estimate(mean, mean, mean, n, p=2.0 ** (1 - n) if mean else 1.0)
     error = float(values.std(ddof=1)) / n**0.5
     half = float(stdtrit(n - 1, 0.975)) * error
-    p = float(2 * stdtr(n - 1, -abs(mean) / error)) if error else float(mean == 0)
+    p = float(2 * stdtr(n - 1, -abs(mean) / error))
     return Estimate(mean, mean - half, mean + half, n, p)
 
 

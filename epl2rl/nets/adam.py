@@ -1,4 +1,4 @@
-"""Adam for gradient ascent, over one learner or over many independent ones."""
+"""Adam as one kernel: for lanes that are separate learners, for shaping, and for the fused tape."""
 
 from collections.abc import Iterable
 
@@ -12,19 +12,27 @@ from epl2rl.schema import RunError
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
+def diverged() -> RunError:
+    return RunError("training diverged: a gradient is not finite; lower the learning rate")
+
+
 class Adam:
     """With several `learners`, each has a row of every parameter, clipped and reset alone."""
 
     saved = ("mean", "square", "count")
 
-    def __init__(self, parameters: Iterable[Tensor], clip: float, learners: int = 1) -> None:
-        self.parameters, self._clip = list(parameters), clip
+    def __init__(
+        self, parameters: Iterable[Tensor], clip: float, learners: int = 1, maximize: bool = False
+    ) -> None:
+        self.parameters = list(parameters)
+        self._clip = clip
+        self._sign = 1.0 if maximize else -1.0
         self.count = np.zeros(learners)
         self.mean = [np.zeros_like(self._rows(p)) for p in self.parameters]
         self.square = [np.zeros_like(mean) for mean in self.mean]
 
     def _rows(self, tensor: Tensor) -> Array:
-        return tensor.numpy(force=True).reshape(len(self.count), -1)
+        return np.ascontiguousarray(tensor.numpy(force=True)).reshape(len(self.count), -1)
 
     def take_gradients(self) -> list[Array]:
         gradients = []
@@ -34,23 +42,27 @@ class Adam:
         return gradients
 
     def step(self, rate: float) -> float:
-        """Ascend the gradients and clear them. Returns the first learner's gradient norm."""
-        gradients, squares = self.take_gradients(), np.zeros(len(self.count))
+        """Follow the gradients and clear them. Returns the first learner's gradient norm."""
+        gradients = self.take_gradients()
+        squares = np.zeros(len(self.count))
         for gradient in gradients:
             squares += np.einsum("np,np->n", gradient, gradient)
         if not np.isfinite(squares).all():
-            raise RunError("training diverged: a gradient is not finite; lower the learning rate")
+            raise diverged()
         self.count += 1
-        for p, *arrays in zip(self.parameters, gradients, self.mean, self.square):
-            values = self._rows(p)  # on a CPU, the parameter's own memory
-            _ascend(values, *arrays, self.count, squares, self._clip, rate)
-            if not p.is_cpu:
-                p.data.copy_(torch.from_numpy(values).view_as(p))
+        for p, gradient, mean, square in zip(self.parameters, gradients, self.mean, self.square):
+            values = self._rows(p)
+            _move(
+                values, gradient, mean, square, self.count, squares, self._clip, self._sign * rate
+            )
+            if not (p.is_cpu and p.is_contiguous()):  # then `values` is not its own memory
+                p.data.copy_(torch.from_numpy(values).view(p.shape))
         return float(squares[0]) ** 0.5
 
     def sensitivity(self, rate: float) -> list[Array]:
-        """d(last step) / d(its gradient), with the second moment held fixed and no clipping."""
-        first, second = 1 - BETA1 ** self.count[:, None], 1 - BETA2 ** self.count[:, None]
+        """|d(last step) / d(its gradient)|, with the second moment held fixed and no clipping."""
+        first = 1 - BETA1 ** self.count[:, None]
+        second = 1 - BETA2 ** self.count[:, None]
         return [rate * (1 - BETA1) / first / ((v / second) ** 0.5 + EPSILON) for v in self.square]
 
     def reset(self, learners: Array) -> None:
@@ -59,7 +71,7 @@ class Adam:
 
 
 @kernel
-def _ascend(
+def _move(
     values: Array,
     gradient: Array,
     mean: Array,

@@ -26,7 +26,9 @@ class EpLSTMCell(nn.Module):
         forget_bias: float = 1.0,
     ) -> None:
         super().__init__()
-        self.hidden, self.reads, self.gate = hidden, reads, gate
+        self.hidden = hidden
+        self.reads = reads
+        self.gate = gate
         columns = (
             4 * hidden + reads * {"learned": hidden, "scalar": 1, "open": 0, "closed": 0}[gate]
         )
@@ -44,6 +46,11 @@ class EpLSTMCell(nn.Module):
             shared = lstm.new_zeros(len(lstm), self.reads)
             shared[-1] = 1e4 if self.gate == "open" else -1e4
         return torch.cat([lstm, shared.repeat_interleave(self.hidden, dim=1)], 1)
+
+    def opening(self, state: tuple[Tensor, Tensor], x: Tensor) -> Tensor:
+        """The reinstatement gates of a step from this state, [B, reads * hidden]."""
+        weight = self.matrix()[:, 4 * self.hidden :]
+        return torch.addmm(weight[-1], torch.cat([x, state[0]], 1), weight[:-1]).sigmoid()
 
     def forward(
         self, x: Tensor, state: tuple[Tensor, Tensor] | None = None, recalled: Tensor | None = None

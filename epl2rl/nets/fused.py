@@ -1,15 +1,20 @@
 """The tape for the epLSTM cell on a CPU. It keeps its gates, so going back needs no second pass."""
 
-from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from epl2rl.maths.jit import Array
 from epl2rl.nets import kernels
 from epl2rl.nets.cell import EpLSTMCell
-from epl2rl.nets.network import Frame, Network, State, Tape
+from epl2rl.nets.cores import Carry
+from epl2rl.nets.kernels import Activations, Gradients
+from epl2rl.nets.network import Frame, Network, Unrolled
+from epl2rl.nets.tape import Latest, Peek, Record, Tape
+
+NOTHING = np.zeros((0, 0, 0), np.float32)  # in place of a gradient that is not there, or wanted
 
 
 def _aligned(*shape: int) -> Array:
@@ -17,92 +22,185 @@ def _aligned(*shape: int) -> Array:
     return torch.zeros(shape).numpy()
 
 
-class FusedTape(Tape):
-    def __init__(self, network: Network, steps: int, lanes: int) -> None:
-        self.network, self.lanes = network, lanes
-        self._cell, hidden = cast(EpLSTMCell, network.core), network.hidden
-        rows, gates = self._cell.matrix().shape
-        slots, outputs = steps + 1, network.head.shape[1]  # the last slot is for peeks
-        self._rows, self._gates = _aligned(slots, lanes, rows), _aligned(slots, lanes, gates)
-        self._squashed = _aligned(slots, lanes, gates - 4 * hidden)
-        self._h, self._c = _aligned(2, slots + 1, lanes, hidden)  # slot t enters step t
-        self._fresh, self._out = np.zeros((slots, lanes), bool), _aligned(slots, lanes, outputs)
-        written = self._rows, self._gates, self._squashed, self._fresh, self._h[1:], self._c[1:]
-        self._slots = list(zip(*written, self._out))
-        self._states = list(zip(self._h, self._c))
-        shards = kernels.count_shards(lanes)
-        self._d_weight = _aligned(shards, rows, gates)
-        self._d_head = _aligned(shards, hidden + 1, outputs)
-        self._scratch, self._back = _aligned(lanes, gates), _aligned(gates, hidden)
-        self._encoder, self._head = network.encoder, network.head.detach().numpy()
-        self._unwanted = np.zeros((steps, lanes, 0), np.float32)
-        self.state = self._states[0]
-        self.begin()
+class Pass:
+    """Room for the activations of so many steps and lanes, and the kernels that use it."""
 
-    def begin(self, state: State | None = None) -> None:
-        self._h[0], self._c[0] = state or self.state
-        self.state = self.start = self._states[0]
-        self.frames, self._matrix = [], self._cell.matrix()
-        self._weight = self._matrix.detach().numpy()
+    def __init__(self, network: Network, steps: int, lanes: int) -> None:
+        self._cell = cast(EpLSTMCell, network.core)
+        self._network = network
+        hidden = network.hidden
+        rows, gates = self._cell.matrix().shape
+        outputs = network.head.shape[1]
+        self.kept = Activations(
+            rows=_aligned(steps, lanes, rows),
+            gates=_aligned(steps, lanes, gates),
+            squashed=_aligned(steps, lanes, gates - 4 * hidden),
+            fresh=np.zeros((steps, lanes), bool),
+            h=_aligned(steps + 1, lanes, hidden),
+            c=_aligned(steps + 1, lanes, hidden),
+            outputs=_aligned(steps, lanes, outputs),
+        )
+        shards = kernels.count_shards(lanes)
+        self._sums = Gradients(
+            gates=_aligned(lanes, gates),
+            weight=_aligned(shards, rows, gates),
+            head=_aligned(shards, hidden + 1, outputs),
+            x=NOTHING,
+            recalled=NOTHING,
+        )
+        self._transposed = _aligned(gates, hidden)
+        self.take_weights()
+
+    def take_weights(self) -> None:
+        self.weight = self._cell.matrix().detach().numpy()
+        self.head = self._network.head.detach().numpy()
+
+    def with_gradients(self, steps: int, x: Tensor | None, recalled: Tensor | None) -> Unrolled:
+        """The first `steps`, as the result of the weights, and of `x` and `recalled` if given."""
+        weight = self._cell.matrix()
+        return Unrolled(*_Unroll.apply(self, steps, weight, self._network.head, x, recalled))
+
+    def backward(
+        self, steps: int, d_hidden: Array, d_outputs: Array, x_width: int, to_recalled: bool
+    ) -> Gradients:
+        lanes = self.kept.fresh.shape[1]
+        sums = self._sums._replace(
+            x=_aligned(steps, lanes, x_width) if x_width else NOTHING,
+            recalled=np.empty_like(self.kept.squashed[:steps]) if to_recalled else NOTHING,
+        )
+        weight, head = kernels.backward(
+            steps=steps,
+            d_hidden=d_hidden,
+            d_outputs=d_outputs,
+            kept=self.kept,
+            weight=self.weight,
+            head=self.head,
+            h_weight=self._transposed,
+            d=sums,
+        )
+        return sums._replace(weight=weight, head=head)
+
+
+class _Unroll(torch.autograd.Function):
+    """Hands back the activations of a `Pass` that has been run already."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        run: Pass,
+        steps: int,
+        weight: Tensor,
+        head: Tensor,
+        x: Tensor | None,
+        recalled: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        ctx.set_materialize_grads(False)
+        ctx.run = run
+        ctx.steps = steps
+        ctx.x_width = 0 if x is None else x.shape[2]
+        ctx.to_recalled = recalled is not None
+        hidden = run.kept.h[1 : steps + 1]
+        return torch.from_numpy(hidden), torch.from_numpy(run.kept.outputs[:steps])
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
+        d_hidden, d_outputs = (NOTHING if d is None else d.contiguous().numpy() for d in incoming)
+        d = ctx.run.backward(ctx.steps, d_hidden, d_outputs, ctx.x_width, ctx.to_recalled)
+        wanted = d.weight, d.head, d.x, d.recalled
+        return None, None, *(None if own is NOTHING else torch.from_numpy(own) for own in wanted)
+
+
+class FusedTape(Tape):
+    def __init__(self, network: Network, lanes: int, steps: int) -> None:
+        super().__init__(network, lanes)
+        self._acting = Pass(network, steps, lanes)
+        self._peeking = Pass(network, 1, lanes)
+        self._replaying: dict[int, Pass] = {}  # by the number of lanes
+        self._encoder = network.encoder
+        self.carry = self._acting.kept.h[0], self._acting.kept.c[0]
+
+    def begin(self) -> None:
+        super().begin()
+        kept = self._acting.kept
+        kept.h[0], kept.c[0] = self.carry
+        self.carry = kept.h[0], kept.c[0]
+        self._acting.take_weights()
 
     def step(self, frame: Frame) -> Array:
-        return self._step(frame, self._encode(frame.inputs))
-
-    def _step(self, frame: Frame, x: Array) -> Array:
-        slot = self._slots[len(self.frames)]
-        kernels.forward(x, *frame[1:], *self.state, self._weight, self._head, *slot)
+        t = len(self.frames)
+        kept = self._step(self._acting.kept, frame, t)
         self.frames.append(frame)
-        self.state = self._states[len(self.frames)]
-        return slot[-1]
+        self.carry = kept.h[t + 1], kept.c[t + 1]
+        return kept.outputs[t]
 
-    def peek(self, frame: Frame, lanes: Array) -> tuple[Array, State]:
-        slot, (h, c) = self._slots[-1], self.state
-        if len(lanes) < self.lanes:
-            h, c = h[lanes], c[lanes]
-        x = self._encode(frame.inputs)
-        kernels.forward(x, *frame[1:], h, c, self._weight, self._head, *slot)
-        return slot[-1][: len(x)], (slot[-3][: len(x)], slot[-2][: len(x)])
+    def peek(self, frame: Frame, lanes: Array) -> Peek:
+        count = len(lanes)
+        kept = self._peeking.kept
+        for own, source in zip((kept.h, kept.c), self.carry):
+            own[0, :count] = source if count == self.lanes else source[lanes]
+        self._step(kept, frame, 0)
+        h, c = kept.h[1, :count], kept.c[1, :count]
+        return Peek(kept.outputs[0, :count], hidden=h, stored=c, carry=(h, c))
 
-    def _encode(self, inputs: Array) -> Array:
-        if self._encoder is None:
-            return inputs
-        with torch.no_grad():
-            return self._encoder(torch.from_numpy(inputs)).numpy()
+    def _step(self, kept: Activations, frame: Frame, t: int) -> Activations:
+        x = frame.inputs
+        if self._encoder is not None:
+            with torch.no_grad():
+                x = self._encoder(torch.from_numpy(x)).numpy()
+        kernels.forward(
+            x[None],
+            frame.context[None],
+            frame.recalled[None],
+            frame.fresh[None],
+            self._acting.weight,
+            self._acting.head,
+            kept,
+            t,
+        )
+        return kept
 
-    def replay(self, frames: Sequence[Frame], state: State) -> Array:
-        self.begin(state)
-        for frame, x in zip(frames, self._encode(np.array([frame.inputs for frame in frames]))):
-            self._step(frame, x)
-        return self.outputs
+    def put(self, lanes: Array, carry: Carry) -> None:
+        for own, new in zip(self.carry, carry):
+            own[lanes] = new
 
     @property
     def outputs(self) -> Array:
-        return self._out[: len(self.frames)]
+        return self._acting.kept.outputs[: len(self.frames)]
 
-    def reinstatement(self) -> Array:
-        """The last step's reinstatement gates, [B, reads * H]."""
-        return self._gates[len(self.frames) - 1, :, 4 * self.network.hidden :]
+    def latest(self) -> Latest:
+        gates = self._acting.kept.gates[len(self.frames) - 1, :, 4 * self.network.hidden :]
+        h, c = self.carry
+        return Latest(self.outputs[-1], h, c, gates if gates.size else None)
 
-    def backward(self, d_outputs: Array, to_recalled: bool = False) -> Array:
-        onward, d_x, d_recalled = [], self._unwanted, self._unwanted
+    def record(self) -> Record:
+        kept = self._acting.kept
+        return super().record()._replace(start=(kept.h[0].copy(), kept.c[0].copy()))
+
+    def unroll(self, recalled: Tensor | None = None) -> Unrolled:
+        x = None
         if self._encoder is not None:
-            x = self._encoder(torch.from_numpy(np.array([frame.inputs for frame in self.frames])))
-            d_x = _aligned(*x.shape)
-            onward.append((x, torch.from_numpy(d_x)))
-        if to_recalled:
-            d_recalled = np.empty_like(self._squashed[: len(self.frames)])
-        d_weight, d_head = kernels.backward(
-            *(d_outputs, self._rows, self._gates, self._squashed, self._fresh, self._h, self._c),
-            *(self._weight, self._head, self._scratch, self._back),
-            *(self._d_weight, self._d_head, d_x, d_recalled),
+            x = self.network.encode(np.array([frame.inputs for frame in self.frames]))
+        return self._acting.with_gradients(len(self.frames), x, recalled)
+
+    def replay(self, record: Record, lanes: Array, recalled: Tensor | None = None) -> Unrolled:
+        frames = record.frames.of(lanes)
+        if len(lanes) not in self._replaying:
+            steps = len(self._acting.kept.fresh)
+            self._replaying[len(lanes)] = Pass(self.network, steps, len(lanes))
+        run = self._replaying[len(lanes)]
+        run.take_weights()
+        run.kept.h[0], run.kept.c[0] = (part[lanes] for part in record.start)
+        x = None if self._encoder is None else self.network.encode(frames.inputs)
+        if recalled is not None:
+            recalled = recalled[:, lanes].contiguous()
+        kernels.forward(
+            x=frames.inputs if x is None else x.detach().numpy(),
+            context=frames.context,
+            recalled=frames.recalled if recalled is None else recalled.detach().numpy(),
+            fresh=frames.fresh,
+            weight=run.weight,
+            head=run.head,
+            kept=run.kept,
+            first=0,
         )
-        for tensor, gradient in ((self._matrix, d_weight), (self.network.head, d_head)):
-            if not tensor.is_leaf:
-                onward.append((self._cell.matrix(), torch.from_numpy(gradient)))
-            elif tensor.grad is None:
-                tensor.grad = torch.from_numpy(gradient)
-            else:
-                tensor.grad += torch.from_numpy(gradient)
-        if onward:
-            torch.autograd.backward(*zip(*onward))
-        return d_recalled
+        return run.with_gradients(len(frames.fresh), x, recalled)

@@ -3,6 +3,8 @@
 The shards depend only on the number of lanes, so results do not depend on the number of threads.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import prange
 from numpy.polynomial import Polynomial
@@ -11,6 +13,27 @@ from epl2rl.maths.jit import Array, in_place_kernel, kernel, parallel_kernel
 from epl2rl.maths.matmul import matmul
 
 ONE, HALF, LIMIT = np.float32(1), np.float32(0.5), np.float32(8.5)
+U = np.uint64  # indices are unsigned in inner loops: the check for a negative one stops SIMD
+
+
+class Activations(NamedTuple):
+    """What going forward leaves for going back, [T, B, ...]."""
+
+    rows: Array  # [x, context, h, 1], which the weight multiplies
+    gates: Array  # g, i, f, o and each r, after their squashing
+    squashed: Array  # tanh(recalled)
+    fresh: Array
+    h: Array  # these two have T + 1 slots, and slot t enters step t
+    c: Array
+    outputs: Array
+
+
+class Gradients(NamedTuple):
+    gates: Array  # [B, gates], of one step's before their squashing
+    weight: Array  # with a leading axis of shards, until they are summed
+    head: Array  # likewise
+    x: Array  # [T, B, ...]; these two are left out if they are empty
+    recalled: Array
 
 
 def _lambert(terms: int) -> tuple[tuple[np.float32, ...], ...]:
@@ -46,67 +69,69 @@ def forward(
     context: Array,
     recalled: Array,
     fresh: Array,
-    h: Array,
-    c: Array,
     weight: Array,
     head: Array,
-    rows: Array,
-    gates: Array,
-    squashed: Array,
-    was_fresh: Array,
-    h_next: Array,
-    c_next: Array,
-    outputs: Array,
+    kept: Activations,
+    first: int,
 ) -> None:
-    """One step of len(x) lanes, written to the arrays from `rows` on."""
-    shards = count_shards(len(x))
+    """The steps of a `Frame` [T, B, ...], into `kept` from its step `first` on."""
+    lanes = x.shape[1]
+    shards = count_shards(lanes)
     for shard in prange(shards):
-        low, high = shard * len(x) // shards, (shard + 1) * len(x) // shards
-        _gather(low, high, x, context, h, fresh, rows, was_fresh)
-        matmul(rows[low:high], weight, gates[low:high], False)
-        _activate(low, high, gates, recalled, squashed, fresh, c, h_next, c_next, head, outputs)
-        matmul(h_next[low:high], head[:-1], outputs[low:high], True)
+        low, high = shard * lanes // shards, (shard + 1) * lanes // shards
+        for n in range(len(x)):
+            _step(low, high, first + n, x[n], context[n], recalled[n], fresh[n], weight, head, kept)
 
 
-# Indices are unsigned in these loops: the check for a negative one would stop vectorisation.
-U = np.uint64
+@in_place_kernel
+def _step(
+    low: int,
+    high: int,
+    t: int,
+    x: Array,
+    context: Array,
+    recalled: Array,
+    fresh: Array,
+    weight: Array,
+    head: Array,
+    kept: Activations,
+) -> None:
+    for b in range(low, high):
+        kept.fresh[t, b] = fresh[b]
+    _gather(low, high, x, context, kept.h[t], fresh, kept.rows[t])
+    matmul(kept.rows[t, low:high], weight, kept.gates[t, low:high], False)
+    _activate(low, high, t, recalled, kept)
+    outputs, bias = kept.outputs[t], head[-1]
+    for b in range(U(low), U(high)):
+        for j in range(U(len(bias))):
+            outputs[b, j] = bias[j]
+    matmul(kept.h[t + 1, low:high], head[:-1], outputs[low:high], True)
 
 
 @in_place_kernel
 def _gather(
-    low: int, high: int, x: Array, context: Array, h: Array, fresh: Array, rows: Array, was: Array
+    low: int, high: int, x: Array, context: Array, h: Array, fresh: Array, rows: Array
 ) -> None:
-    """rows = [x, context, h, 1]."""
-    first, second = U(x.shape[1]), U(x.shape[1] + context.shape[1])
+    context_at, h_at = U(x.shape[1]), U(x.shape[1] + context.shape[1])
     for b in range(U(low), U(high)):
-        was[b], keep = fresh[b], np.float32(not fresh[b])
-        for j in range(first):
+        keep = np.float32(not fresh[b])
+        for j in range(context_at):
             rows[b, j] = x[b, j]
-        for j in range(second - first):
-            rows[b, first + j] = context[b, j]
+        for j in range(h_at - context_at):
+            rows[b, context_at + j] = context[b, j]
         for j in range(U(h.shape[1])):
-            rows[b, second + j] = keep * h[b, j]
+            rows[b, h_at + j] = keep * h[b, j]
         rows[b, -1] = 1
 
 
 @in_place_kernel
-def _activate(
-    low: int,
-    high: int,
-    gates: Array,
-    recalled: Array,
-    squashed: Array,
-    fresh: Array,
-    c: Array,
-    h_next: Array,
-    c_next: Array,
-    head: Array,
-    outputs: Array,
-) -> None:
+def _activate(low: int, high: int, t: int, recalled: Array, kept: Activations) -> None:
+    gates, squashed = kept.gates[t], kept.squashed[t]
+    c, c_next, h_next = kept.c[t], kept.c[t + 1], kept.h[t + 1]
     units = U(c.shape[1])
-    i, f, o, r = units, U(2) * units, U(3) * units, U(4) * units
+    i, f, o, r = units, U(2) * units, U(3) * units, U(4) * units  # where each gate's columns start
     for b in range(U(low), U(high)):
-        keep = np.float32(not fresh[b])
+        keep = np.float32(not kept.fresh[t, b])
         for j in range(units):
             gates[b, j] = tanh(gates[b, j])
         for j in range(units, U(gates.shape[1])):
@@ -120,49 +145,51 @@ def _activate(
                 c_next[b, j] += gates[b, r + read + j] * squashed[b, read + j]
         for j in range(units):
             h_next[b, j] = gates[b, o + j] * tanh(c_next[b, j])
-        for j in range(U(outputs.shape[1])):
-            outputs[b, j] = head[units, j]
 
 
 @parallel_kernel
 def backward(
+    steps: int,
+    d_hidden: Array,
     d_outputs: Array,
-    rows: Array,
-    gates: Array,
-    squashed: Array,
-    fresh: Array,
-    h: Array,
-    c: Array,
+    kept: Activations,
     weight: Array,
     head: Array,
-    d_gates: Array,
-    back: Array,
-    d_weight: Array,
-    d_head: Array,
-    d_x: Array,
-    d_recalled: Array,
+    h_weight: Array,
+    d: Gradients,
 ) -> tuple[Array, Array]:
-    """Gradients of the weight and head. `d_x` and `d_recalled` are filled unless they are empty."""
-    (steps, lanes, outputs), units, shards = d_outputs.shape, h.shape[2], len(d_weight)
-    _transpose(weight, len(weight) - units - 1, back)
-    head_back = _transpose(head, 0, np.empty((outputs, units), np.float32))
-    x_back = _transpose(weight, 0, np.empty((weight.shape[1], d_x.shape[2]), np.float32))
-    d_h, d_c = np.zeros((lanes, units), np.float32), np.zeros((lanes, units), np.float32)
+    """From gradients of every step's h and outputs, either of which may be empty, to those of the
+    weight and head, and to `d.x` and `d.recalled`. `h_weight` is scratch."""
+    _, lanes, units = kept.h.shape
+    shards = len(d.weight)
+    _transpose(weight, len(weight) - units - 1, h_weight)
+    head_weight = _transpose(head, 0, np.empty((head.shape[1], units), np.float32))
+    x_weight = _transpose(weight, 0, np.empty((weight.shape[1], d.x.shape[2]), np.float32))
+    d_h = np.zeros((lanes, units), np.float32)
+    d_c = np.zeros((lanes, units), np.float32)
     ones = np.ones((1, lanes), np.float32)
+    if not len(d_outputs):
+        d.head[:] = 0
     for shard in prange(shards):
         low, high = shard * lanes // shards, (shard + 1) * lanes // shards
         for t in range(steps - 1, -1, -1):
-            d_out, d_z, more = d_outputs[t, low:high], d_gates[low:high], t < steps - 1
-            matmul(h[t + 1, low:high].T, d_out, d_head[shard, :units], more)
-            matmul(ones, d_out, d_head[shard, units:], more)
-            matmul(d_out, head_back, d_h[low:high], True)
-            _through_cell(low, high, t, gates, squashed, fresh, c, d_h, d_c, d_gates, d_recalled)
-            matmul(rows[t, low:high].T, d_z, d_weight[shard], more)
-            matmul(d_z, x_back, d_x[t, low:high], False)
+            adding = t < steps - 1
+            d_gates = d.gates[low:high]
+            if len(d_outputs):
+                d_out = d_outputs[t, low:high]
+                matmul(kept.h[t + 1, low:high].T, d_out, d.head[shard, :units], adding)
+                matmul(ones, d_out, d.head[shard, units:], adding)
+                matmul(d_out, head_weight, d_h[low:high], True)
+            if len(d_hidden):
+                _add(d_hidden[t, low:high], d_h[low:high])
+            _through_cell(low, high, t, kept, d_h, d_c, d.gates, d.recalled)
+            matmul(kept.rows[t, low:high].T, d_gates, d.weight[shard], adding)
+            if len(d.x):
+                matmul(d_gates, x_weight, d.x[t, low:high], False)
             if t:
-                matmul(d_z, back, d_h[low:high], False)
-                _forget(low, high, fresh[t], d_h)
-    return _total(d_weight), _total(d_head)
+                matmul(d_gates, h_weight, d_h[low:high], False)
+                _forget(low, high, kept.fresh[t], d_h)
+    return _total(d.weight), _total(d.head)
 
 
 @in_place_kernel
@@ -170,21 +197,19 @@ def _through_cell(
     low: int,
     high: int,
     t: int,
-    all_gates: Array,
-    all_squashed: Array,
-    fresh: Array,
-    cells: Array,
+    kept: Activations,
     d_h: Array,
     d_c: Array,
     d_z: Array,
     d_recalled: Array,
 ) -> None:
-    """From gradients of a step's h and c to those of its gates' inputs and the c before it."""
-    gates, squashed, c, c_next = all_gates[t], all_squashed[t], cells[t], cells[t + 1]
+    """From gradients of a step's h and c to those of its gates' inputs z and the c before it."""
+    gates, squashed = kept.gates[t], kept.squashed[t]
+    c, c_next = kept.c[t], kept.c[t + 1]
     units = U(c.shape[1])
     i, f, o, r = units, U(2) * units, U(3) * units, U(4) * units
     for b in range(U(low), U(high)):
-        keep = np.float32(not fresh[t, b])
+        keep = np.float32(not kept.fresh[t, b])
         for j in range(units):
             out, gate = tanh(c_next[b, j]), gates[b, o + j]
             d_z[b, o + j] = d_h[b, j] * out * gate * (ONE - gate)
@@ -197,9 +222,10 @@ def _through_cell(
             for j in range(units):
                 gate = gates[b, r + read + j]
                 d_z[b, r + read + j] = d_c[b, j] * squashed[b, read + j] * gate * (ONE - gate)
-            for j in range(units if d_recalled.shape[2] else U(0)):
-                slope = ONE - squashed[b, read + j] * squashed[b, read + j]
-                d_recalled[t, b, read + j] = d_c[b, j] * gates[b, r + read + j] * slope
+            if len(d_recalled):
+                for j in range(units):
+                    slope = ONE - squashed[b, read + j] * squashed[b, read + j]
+                    d_recalled[t, b, read + j] = d_c[b, j] * gates[b, r + read + j] * slope
         for j in range(units):
             d_c[b, j] *= keep * gates[b, f + j]
             d_z[b, f + j] = d_c[b, j] * c[b, j] * (ONE - gates[b, f + j])
@@ -208,8 +234,16 @@ def _through_cell(
 @in_place_kernel
 def _forget(low: int, high: int, fresh: Array, d_h: Array) -> None:
     for b in range(low, high):
-        for j in range(d_h.shape[1] if fresh[b] else 0):
-            d_h[b, j] = 0
+        if fresh[b]:
+            for j in range(d_h.shape[1]):
+                d_h[b, j] = 0
+
+
+@in_place_kernel
+def _add(part: Array, total: Array) -> None:
+    for i in range(U(total.shape[0])):
+        for j in range(U(total.shape[1])):
+            total[i, j] += part[i, j]
 
 
 @kernel
@@ -223,8 +257,6 @@ def _transpose(matrix: Array, first: int, result: Array) -> Array:
 @kernel
 def _total(parts: Array) -> Array:
     total: Array = np.zeros(parts.shape[1:], np.float32)
-    for part in range(U(len(parts))):
-        for i in range(U(total.shape[0])):
-            for j in range(U(total.shape[1])):
-                total[i, j] += parts[part, i, j]
+    for part in parts:
+        _add(part, total)
     return total

@@ -1,105 +1,72 @@
-"""A recurrent network, and the tape that steps it through a rollout and back."""
+"""A recurrent network: an optional encoder, a core and a head."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array
-
-State: TypeAlias = tuple[Array, Array]  # h and c, [B, H]
+from epl2rl.nets.cores import Carry, Cell, Core, map_carry
 
 
 class Frame(NamedTuple):
-    """All that enters the network in one step."""
+    """All that enters the network in one step, or with a leading T in a whole rollout."""
 
     inputs: Array  # [B, I], for the encoder
     context: Array  # [B, C], straight to the core: match strength, or the cue
     recalled: Array  # [B, reads * H]
-    fresh: Array  # [B] start from a zero state
+    fresh: Array  # [B] start from the initial carry
 
     def of(self, lanes: Array) -> "Frame":
-        return self if len(lanes) == len(self.fresh) else Frame(*(part[lanes] for part in self))
+        if len(lanes) == self.fresh.shape[-1]:
+            return self
+        return Frame(*(part.take(lanes, self.fresh.ndim - 1) for part in self))
+
+
+class Unrolled(NamedTuple):
+    """A rollout's pass through the network, with gradients, [T, B, ...]."""
+
+    hidden: Tensor
+    outputs: Tensor
 
 
 class Network(nn.Module):
-    """An optional encoder, a core, and a linear head whose last row is its bias."""
+    """The head is linear, and its last row is its bias."""
 
     def __init__(
         self, core: nn.Module, hidden: int, outputs: int, encoder: nn.Module | None = None
     ) -> None:
         super().__init__()
-        self.encoder, self.core, self.hidden = encoder, core, hidden
+        self.hidden = hidden
+        self.encoder = encoder
+        self.core = core
         self.head = nn.Parameter(0.01 * torch.randn(hidden + 1, outputs))
 
-    def tensor(self, array: Array) -> Tensor:
-        return torch.as_tensor(array).to(self.head)
+    def as_core(self) -> Core:
+        core: Any = self.core
+        return core if hasattr(core, "step") else Cell(core, self.hidden)
 
-    def forward(
-        self, frames: Sequence[Frame], state: State, recalled: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Outputs [T, B, O], and the last h and c. `recalled` stands in for the frames' own."""
-        inputs, context, given, fresh = (self.tensor(np.array(part)) for part in zip(*frames))
-        inputs = inputs if self.encoder is None else self.encoder(inputs)
-        h, c = map(self.tensor, state)
-        hidden = []
-        for x, memory, keep in zip(
-            torch.cat([inputs, context], -1), given if recalled is None else recalled, 1 - fresh
-        ):
-            h, c = self.core(x, (h * keep[:, None], c * keep[:, None]), memory)
-            hidden.append(h)
-        return torch.stack(hidden) @ self.head[:-1] + self.head[-1], h, c
+    def tensor(self, array: Array | Tensor) -> Tensor:
+        """On the network's device, and if it is not whole numbers, in its precision."""
+        tensor = torch.as_tensor(array)
+        return tensor.to(self.head if tensor.is_floating_point() else self.head.device)
 
+    def initial(self, lanes: int) -> Carry:
+        return map_carry(self.tensor, self.as_core().initial(lanes))
 
-class Tape:
-    """Runs a network one step at a time on arrays, and remembers enough to go back.
+    def encode(self, inputs: Array) -> Tensor:
+        rows = self.tensor(inputs)
+        return rows if self.encoder is None else self.encoder(rows)
 
-    This plain version serves any core, precision and device, and goes back by autograd.
-    """
+    def read_out(self, hidden: Tensor) -> Tensor:
+        return hidden @ self.head[:-1] + self.head[-1]
 
-    def __init__(self, network: Network, steps: int, lanes: int) -> None:
-        self.network, self.lanes = network, lanes
-        blank = np.zeros((lanes, network.hidden), np.float32)
-        self.state: State = (blank, blank)
-        self.begin()
-
-    def begin(self, state: State | None = None) -> None:
-        """Start a rollout with the current weights, from `state` or where the last one ended."""
-        self.state = self.start = state or self.state
-        self.frames: list[Frame] = []
-        self._outputs: list[Array] = []
-
-    def step(self, frame: Frame) -> Array:
-        outputs, self.state = self.peek(frame, np.arange(self.lanes))
-        self.frames.append(frame)
-        self._outputs.append(outputs)
-        return outputs
-
-    def peek(self, frame: Frame, lanes: Array) -> tuple[Array, State]:
-        """The step that these lanes would take, without taking it. `frame` has only their rows."""
-        with torch.no_grad():
-            results = self.network([frame], (self.state[0][lanes], self.state[1][lanes]))
-        outputs, h, c = (result.cpu().numpy() for result in results)
-        return outputs[0], (h, c)
-
-    @property
-    def outputs(self) -> Array:
-        """[T, B, O], valid until the next `begin`."""
-        return np.array(self._outputs)
-
-    def replay(self, frames: Sequence[Frame], state: State) -> Array:
-        self.begin(state)
-        for frame in frames:
-            self.step(frame)
-        return self.outputs
-
-    def backward(self, d_outputs: Array, to_recalled: bool = False) -> Array:
-        """Add to each `.grad`. If asked, returns the gradient of what was recalled, [T, B, ...]."""
-        recalled = self.network.tensor(np.array([frame.recalled for frame in self.frames]))
-        outputs = self.network(self.frames, self.start, recalled.requires_grad_(to_recalled))[0]
-        outputs.backward(self.network.tensor(d_outputs))
-        if recalled.grad is None:  # not asked for, or the core ignores it
-            return np.zeros(recalled.shape, np.float32)
-        return recalled.grad.cpu().numpy()
+    @contextmanager
+    def buffers_kept(self) -> Iterator[None]:
+        """For a pass that is only a measurement, and must not move any running statistics."""
+        before = [(buffer, buffer.clone()) for buffer in self.core.buffers()]
+        yield
+        for buffer, value in before:
+            buffer.copy_(value)

@@ -12,6 +12,7 @@ from epl2rl.nets.adam import Adam
 from epl2rl.nets.lane_mlp import LaneMLP
 from epl2rl.rewards.reward import CuriosityConfig, Reward
 from epl2rl.tasks import Spec, Step
+from epl2rl.tasks.inputs import Columns
 from epl2rl.tasks.rollout import Rollout, Transitions
 
 
@@ -40,6 +41,8 @@ class Moments:
 class Curiosity(Reward):
     """One set of networks for all lanes, or one for each lane that restarts with its learner."""
 
+    FIXED = 0  # the first networks, which are never trained
+
     def __init__(
         self, config: CuriosityConfig, spec: Spec, lanes: int, restarts: bool, rng: Generator
     ) -> None:
@@ -47,7 +50,8 @@ class Curiosity(Reward):
         self._learners = lanes if restarts else 1
         self._nets = [LaneMLP(self._learners, widths, rng) for widths in self.widths()]
         self.nets = nn.ModuleList(self._nets)
-        self.optimiser = Adam(self.nets.parameters(), np.inf, self._learners)
+        trained = self.nets[self.FIXED :].parameters()
+        self.optimiser = Adam(trained, np.inf, self._learners, maximize=True)
         self.deferred = False  # set for an agent that calls `rescore` on what it replays
         self.begin()
 
@@ -69,11 +73,15 @@ class Curiosity(Reward):
         self._since = np.zeros((self._learners, 1), int)  # the step of the rollout when each began
 
     def score(self, step: Step) -> Array:
-        if self.restarts and step.before.reading.size:
-            self.restart(step.before.reading)
-            self._since[step.before.reading] = len(self._seen)
-        seen, acted = self.spec.observation, self.spec.observation + self.spec.actions
-        parts = step.before.inputs[:, :seen], step.inputs[:, seen:acted], step.inputs[:, :seen]
+        if self.restarts and step.before.starting.size:
+            self.restart(step.before.starting)
+            self._since[step.before.starting] = len(self._seen)
+        columns = Columns.of(self.spec)
+        parts = (
+            step.before.inputs[:, : columns.action],
+            step.inputs[:, columns.action : columns.reward],
+            step.inputs[:, : columns.action],
+        )
         self._seen.append(Transitions(*(x.reshape(self._learners, -1, x.shape[1]) for x in parts)))
         if self.deferred:
             return 0 * step.reward
@@ -103,6 +111,7 @@ class Rnd(Curiosity):
     """The error of a predictor of a fixed random network, over the deviation of its return."""
 
     saved = ("rng", "nets", "optimiser", "observed", "returns", "running")
+    FIXED = 1
     DISCOUNT = 0.99
 
     def __init__(
@@ -110,7 +119,6 @@ class Rnd(Curiosity):
     ) -> None:
         super().__init__(config, spec, lanes, restarts, rng)
         self._target, self._predictor = self._nets
-        self.optimiser = Adam(self._predictor.parameters(), np.inf, self._learners)
         self.observed = Moments(self._learners, spec.observation)
         self.returns, self.running = Moments(self._learners, 1), np.zeros(lanes)
 

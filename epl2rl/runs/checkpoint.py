@@ -7,9 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from epl2rl.migrations import FORMAT
 from epl2rl.schema import InputError, RunError
-
-FORMAT = 2  # 1 lacks the config, and a dictionary's metric
 
 
 def write_checkpoint(file: IO[bytes], tree: dict[str, Any]) -> None:
@@ -24,15 +23,12 @@ def write_checkpoint(file: IO[bytes], tree: dict[str, Any]) -> None:
     np.savez(file, tree=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def read_checkpoint(path: Path, whole: bool = True) -> dict[str, Any]:
-    """Unless `whole`, the arrays are left unread."""
+def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             tree = json.loads(
                 arrays["tree"].tobytes(),
-                object_hook=lambda node: (
-                    arrays[node["$array"]] if whole and "$array" in node else node
-                ),
+                object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node,
             )
     except Exception as error:  # a damaged archive can fail in zipfile, in NumPy or in JSON
         cause = (

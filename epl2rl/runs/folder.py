@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from shlex import quote
 from time import strftime
 from typing import Any
 
 from epl2rl.config import Config
+from epl2rl.migrations import upgrade_checkpoint, upgrade_config, written_by_a_run
 from epl2rl.runs.checkpoint import read_checkpoint, write_checkpoint
-from epl2rl.runs.files import claimed, read_json, replacing, to_json, write_text
-from epl2rl.schema import InputError, RunError
-from epl2rl.sources import differences, nested, read_toml, resolve, to_toml, validate
+from epl2rl.runs.files import claimed, is_whole_json, read_json, replacing, to_json, write_text
+from epl2rl.schema import InputError, RunError, validate
+from epl2rl.sources import differences, nested, read_toml, resolve, to_toml
 
 log = logging.getLogger("epl2rl")
 
@@ -56,14 +58,19 @@ class RunFolder:
         stored = [self.config()]
         if self.checkpoint.exists():  # config.toml may have been edited since
             with suppress(RunError):  # a damaged one is dealt with later
-                text = read_checkpoint(self.checkpoint, whole=False).get("config")
-                if text and text != self.config_file.read_text("utf-8-sig"):
-                    stored.append(validate(Config, nested(tomllib.loads(text), self.path)))
-        elif not {"seed", "checkpoint_seconds", "wandb"} <= read_toml(self.config_file).keys():
+                if text := self._read(self.checkpoint)["config"]:
+                    table = nested(upgrade_config(tomllib.loads(text)), self.path)
+                    stored.append(validate(Config, table))
+        elif not written_by_a_run(read_toml(self.config_file)):
             raise InputError(f"{self.config_file} was not written by a run; choose another --out")
         for changes in filter(None, (differences(one, config) for one in stored)):
-            listed = "; ".join(changes[:6]) + ("; and more" if len(changes) > 6 else "")
-            raise InputError(f"{self.path} holds another run ({listed}); choose another --out")
+            listed = "; ".join([*changes.values()][:6]) + ("; and more" if len(changes) > 6 else "")
+            own = quote(str(self.path))
+            advice = f"choose another --out, or continue that one: epl2rl train {own}/config.toml"
+            advice += f" --out {own}"
+            if changes.keys() == {"steps"}:
+                advice = f"to train it further, use --init {own} with another --out"
+            raise InputError(f"{self.path} holds another run ({listed}); {advice}")
 
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
@@ -76,11 +83,12 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return self.result_file.exists()
+        return is_whole_json(self.result_file)
 
     def result(self) -> dict[str, Any]:
         if not self.finished:
-            raise InputError(f"{self.path} is unfinished; run its train command again to continue")
+            state = "has a damaged result.json" if self.result_file.exists() else "is unfinished"
+            raise InputError(f"{self.path} {state}; run its train command again to complete it")
         return read_json(self.result_file)
 
     def finish(self, result: dict[str, Any]) -> None:
@@ -119,17 +127,27 @@ class RunFolder:
         with replacing(self.checkpoint, keep_as=self._previous) as file:
             write_checkpoint(file, {"config": self._claimed} | tree)
 
+    def _read(self, path: Path) -> dict[str, Any]:
+        return upgrade_checkpoint(read_checkpoint(path), self.config().model_dump())
+
     def weights(self) -> dict[str, Any]:
         if not self.checkpoint.exists():
-            raise InputError(f"{self.path} has no checkpoint yet")
-        return read_checkpoint(self.checkpoint)["weights"]
+            raise InputError(f"{self.path} has no checkpoint; run its train command again")
+        try:
+            return self._read(self.checkpoint)["weights"]
+        except RunError as error:
+            raise RunError(f"{error}; run its train command again to restore it") from error
 
     def last_good_checkpoint(self) -> dict[str, Any] | None:
-        """A damaged one is set aside; training from an earlier point gives the same result."""
+        """Training from an earlier point gives the same result, so a damaged one is set aside."""
         for path in filter(Path.exists, (self.checkpoint, self._previous)):
             try:
-                return read_checkpoint(path)
+                return self._read(path)
             except RunError as error:
                 log.warning("%s. Going back to an earlier point.", error)
                 path.replace(path.with_suffix(".damaged"))
         return None
+
+    def reopen(self) -> None:
+        """Make a finished run unfinished, keeping its result under another name."""
+        self.result_file.replace(self.path / "result.previous.json")

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from rich import progress
 from rich.console import Console
 
+from epl2rl.tasks import Stream
+
 
 class Tracker(Protocol):
     def log(self, row: dict[str, Any]) -> None: ...
@@ -44,3 +46,18 @@ class Progress:
     def close(self) -> None:
         if self._live:
             self._bar.stop()
+
+
+class Ticker:
+    """A line every few seconds on how far a stream is through its scored visits."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._printed = monotonic()
+
+    def __call__(self, stream: Stream) -> None:
+        if monotonic() - self._printed > Progress.LINE_SECONDS and stream.quota:
+            self._printed = monotonic()
+            done = int(stream.visits_done.clip(max=stream.quota).sum())
+            text = f"{self._title}: {done:,} of {stream.quota * stream.lanes:,} visits"
+            print(text, file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from epl2rl.maths.statistics import estimate, holm
+from epl2rl.maths.statistics import ROUNDING, estimate, holm
 from epl2rl.studies.gather import Comparison
 
 INTERVAL = ["mean", "low", "high", "n"]
@@ -31,7 +31,10 @@ def summary(comparisons: Sequence[Comparison]) -> pd.DataFrame:
 def paired(comparison: Comparison, pair: tuple[str, str], metric: str) -> pd.Series:
     """Differences over the units that both arms have, which met the same tasks."""
     one, other = (comparison.arms[name].scores(metric, comparison.per_lane) for name in pair)
-    return (one - other).dropna() if len(one) and len(other) else one[:0]
+    if not len(one) or not len(other):
+        return one[:0]
+    gaps = (one - other).dropna()
+    return gaps.mask(gaps.abs() <= ROUNDING * max(one.abs().max(), other.abs().max()), 0.0)
 
 
 def differences(comparisons: Sequence[Comparison]) -> pd.DataFrame:

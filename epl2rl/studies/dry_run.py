@@ -59,4 +59,4 @@ def _seconds(job: Job) -> float:
     trained = (
         config.lanes * epoch * config.epochs if config.epochs else (config.steps or 0) + evaluation
     )
-    return 2 + per_step * (trained + evaluation * len(job.lesions))
+    return 2 + per_step * (trained + evaluation * len(job.evaluations))

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from typing import Any
 from epl2rl.build import check
 from epl2rl.build.checks import check_same_reward
 from epl2rl.config import Config
-from epl2rl.memory.lesions import Lesion
-from epl2rl.schema import InputError, unknown
-from epl2rl.sources import Table, flat, layer, load, nested, validate
+from epl2rl.idle import idle_fields, reason_for, refusal
+from epl2rl.memory.lesions import LESIONS, Lesion
+from epl2rl.run import evaluation_config
+from epl2rl.schema import InputError, unknown, validate
+from epl2rl.sources import Table, flat, layer, load, nested
 from epl2rl.studies.plan import Setting, Study
 
 MAX_RUNS = 100_000
@@ -28,8 +31,9 @@ class Job:
     arm: str
     config: Config
     folder: Path
-    lesions: tuple[str, ...]
+    evaluations: dict[str, Table]  # by name, what `Run.evaluate` is given; lesions are among them
     traced: bool
+    bytes_needed: float
 
     @property
     def name(self) -> str:
@@ -47,9 +51,14 @@ def run_folder(out: Path, task: str, arm: str, seed: int) -> Path:
 
 
 def expand(
-    study: Study, path: Path, out: Path, overrides: Mapping[str, Any], trusted: bool = False
+    study: Study,
+    path: Path,
+    out: Path,
+    overrides: Mapping[str, Any],
+    trusted: bool = False,
+    here: bool = True,
 ) -> list[Job]:
-    """Every run of the study, with every arm validated."""
+    """Every run of the study, with every arm validated, and if `here` for this machine too."""
     if "seed" in overrides:
         raise InputError("a study has several seeds; use --seeds")
     settings = study.tasks or {"": Setting()}
@@ -61,39 +70,89 @@ def expand(
     if count > MAX_RUNS:
         raise InputError(f"this study has {count:,} runs, and the limit is {MAX_RUNS:,}")
     jobs = []
+    effects = Effects()
     for task, setting in settings.items():
         named_base = setting.base or study.base
         base = load(named_base, trusted, path.parent) if named_base else {}
         common = [nested(table, path.parent) for table in (study.config, setting.config)]
         arms = _arms(study, setting, grids[task], path.parent)
-        lesions = study.lesions | setting.lesions
-        named = [
-            study.baseline,
-            *lesions,
-            *study.traces,
-            *(a for pair in study.contrasts for a in pair),
-        ]
-        known = [*arms, *(f"{arm} / {lesion}" for arm in arms for lesion in lesions.get(arm, ()))]
-        for name in named:
-            if name is not None and name not in known:
-                raise unknown("arm", name, known)
+        evaluations = _evaluations(study, setting)
+        _check_names(study, list(arms), evaluations)
         configs = {}
-        for arm, own in arms.items():
+        for arm, (name, own) in arms.items():
             with _blaming(task, arm):
                 tracking = {"wandb": {"group": " ".join(filter(None, (task, arm)))}}
                 changes = _combined(tracking, *common, own, nested(overrides))
                 configs[arm] = validate(Config, layer(base, changes))
+            origins = {
+                "config": study.config | dict(overrides),
+                "grid": study.grid,
+                f"arm {name!r}": study.arms.get(name, {}),
+                f"{task} config": setting.config,
+                f"{task} grid": setting.grid,
+                f"{task} arm {name!r}": setting.arms.get(name, {}),
+            }
+            effects.note(configs[arm], origins)
         for arm, config in configs.items():
+            own_evaluations = evaluations.get(arm, {})
             with _blaming(task, arm):
-                _check(config, lesions.get(arm, []), configs)
-            for seed in study.seeds:
-                folder, traced = run_folder(out, task, arm, seed), seed == study.seeds[0]
-                seeded = _seeded(config, seed, path.stem, out, task)
-                own_lesions = tuple(lesions.get(arm, ()))
-                jobs.append(
-                    Job(task, arm, seeded, folder, own_lesions, traced and arm in study.traces)
+                needed = _check(config, own_evaluations, configs, here)
+            jobs += [
+                Job(
+                    task=task,
+                    arm=arm,
+                    config=_seeded(config, seed, path.stem, out, task),
+                    folder=run_folder(out, task, arm, seed),
+                    evaluations=own_evaluations,
+                    traced=seed == study.seeds[0] and arm in study.traces,
+                    bytes_needed=needed,
                 )
+                for seed in study.seeds
+            ]
+    effects.check()
     return jobs
+
+
+class Effects:
+    """A field that a study sets must take effect in at least one of the arms that it is set for."""
+
+    def __init__(self) -> None:
+        self._reasons = defaultdict[tuple[str, str], list[str | None]](list)
+
+    def note(self, config: Config, origins: Mapping[str, Table]) -> None:
+        idle = idle_fields(config)
+        for origin, table in origins.items():
+            for field in flat(nested(table)):
+                self._reasons[origin, field].append(reason_for(field, idle))
+
+    def check(self) -> None:
+        for (origin, field), reasons in self._reasons.items():
+            if all(reasons):
+                raise InputError(f"{origin}: {refusal(field, str(reasons[0]))}")
+
+
+def _evaluations(study: Study, setting: Setting) -> dict[str, dict[str, Table]]:
+    """By arm and name."""
+    result = {
+        arm: {lesion: {"lesion": lesion} for lesion in lesions}
+        for arm, lesions in (study.lesions | setting.lesions).items()
+    }
+    for arm, named in (study.evaluations | setting.evaluations).items():
+        for name, asked in named.items():
+            if name.partition(":")[0] in LESIONS:
+                raise InputError(f"evaluations: {name!r} is a lesion's name; choose another")
+            result.setdefault(arm, {})[name] = nested(asked)
+    return result
+
+
+def _check_names(study: Study, arms: list[str], evaluations: Mapping[str, Table]) -> None:
+    for name in (*evaluations, *study.traces):
+        if name not in arms:
+            raise unknown("arm", name, arms)
+    known = [*arms, *(f"{arm} / {name}" for arm, named in evaluations.items() for name in named)]
+    for compared in (study.baseline, *(name for pair in study.contrasts for name in pair)):
+        if compared is not None and compared not in known:
+            raise unknown("arm", compared, known)
 
 
 @contextmanager
@@ -116,14 +175,20 @@ def _grid(study: Study, setting: Setting) -> Table:
     return grid
 
 
-def _arms(study: Study, setting: Setting, grid: Table, folder: Path) -> dict[str, Table]:
+def _arms(
+    study: Study, setting: Setting, grid: Table, folder: Path
+) -> dict[str, tuple[str, Table]]:
+    """Each arm's name in the file, and its overrides, by its name with its point of the grid."""
     arms = {}
     for name in study.arms | setting.arms or [""]:
         own = _combined(*(nested(part.arms.get(name, {}), folder) for part in (study, setting)))
         for values in product(*grid.values()):
             point = dict(zip(grid, values))
             words = [name, *(f"{key}={value}" for key, value in point.items())]
-            arms[" ".join(filter(None, words)) or "base"] = _combined(own, nested(point, folder))
+            arms[" ".join(filter(None, words)) or "base"] = (
+                name,
+                _combined(own, nested(point, folder)),
+            )
             if "seed" in own | point | study.config | setting.config:
                 raise InputError("list seeds in the study's `seeds`, not in an arm, grid or config")
     return arms
@@ -135,18 +200,29 @@ def teacher_of(config: Config) -> str | None:
     return source[1:] if source.startswith("@") else None
 
 
-def _check(config: Config, lesions: list[str], arms: Mapping[str, Config]) -> None:
+def _check(
+    config: Config, evaluations: Mapping[str, Table], arms: Mapping[str, Config], here: bool
+) -> float:
+    """Returns roughly the bytes that a run of the arm needs."""
     teacher = teacher_of(config)
     if teacher is not None:
         teachers = [name for name, other in arms.items() if other.trains_reward]
         if teacher not in teachers:
             raise unknown("arm that trains a reward", teacher, teachers or ["none"])
         check_same_reward(config.reward, arms[teacher].reward)
-    check(config, trained=teacher is not None)
-    for lesion in lesions:
-        Lesion.parse(lesion)
-    if lesions and not config.has_memory:
-        raise InputError("it has no memory to lesion")
+    needed = check(config, trained=teacher is not None, here=here)
+    for asked in evaluations.values():
+        changes = dict(asked)
+        if lesion := changes.pop("lesion", None):
+            Lesion.parse(str(lesion))
+            if not config.has_memory:
+                raise InputError("it has no memory to lesion")
+        greedy = changes.pop("greedy", False)
+        if not isinstance(greedy, bool) or (greedy and config.agent.restarts):
+            raise InputError("greedy is true or false, and is for agent.kind recurrent")
+        if changes:
+            needed = max(needed, check(evaluation_config(config, changes), trained=True, here=here))
+    return needed
 
 
 def _seeded(config: Config, seed: int, study: str, out: Path, task: str) -> Config:

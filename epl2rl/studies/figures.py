@@ -15,7 +15,7 @@ from epl2rl.analysis.run_figures import headline
 from epl2rl.maths.statistics import estimate
 from epl2rl.runs.folder import RunFolder
 from epl2rl.studies.compare import paired
-from epl2rl.studies.gather import Arm, Comparison
+from epl2rl.studies.gather import Arm, Comparison, references_of
 from epl2rl.tasks.world import GridConfig
 
 MOST_ARMS = 20  # in one figure; the tables have them all
@@ -78,16 +78,26 @@ def _band(axes: Axes, n: int, name: str, curves: Sequence[pd.Series]) -> None:
 
 
 def _by_exposure(arms: list[Arm], path: Path) -> None:
-    name = headline(next(iter(arms[0].results.values())))
-    key = f"{name}_by_exposure"
+    """A reference that is not every arm's takes the colour of the first arm that it is for."""
+    names = {headline(result) for arm in arms for result in arm.results.values()}
+    name = names.pop() if len(names) == 1 else "return"
+
+    def curves(arm: Arm) -> list[pd.Series]:
+        return [pd.Series(r[f"{name}_by_exposure"], dtype=float) for r in arm.results.values()]
+
     with figure(path, size=WIDE, pdf=True) as ((axes,),):
         for n, arm in enumerate(arms):
-            curves = [pd.Series(r.get(key, []), dtype=float) for r in arm.results.values()]
-            _band(axes, n, arm.name, curves)
-        played = [result["references"] for result in arms[0].results.values()]
-        means = {p: {key: pd.DataFrame(own[p][key] for own in played).mean()} for p in played[0]}
-        draw_references(axes, means, key)
-        label(axes, "exposure", f"{name} per visit, held-out tasks")
+            _band(axes, n, arm.name, curves(arm))
+        references = references_of(arms)
+        leaders = [[arm.name for arm in arms].index(group[0].name) for _, group in references]
+        for leader in dict.fromkeys(leaders):
+            means = {
+                reference.name: pd.concat(curves(reference), axis=1).mean(axis=1)
+                for (reference, _), own in zip(references, leaders)
+                if own == leader
+            }
+            draw_references(axes, means, colour(leader) if len(set(leaders)) > 1 else "0.4")
+        label(axes, "exposure", f"{name} per visit")
 
 
 def _learning(arms: list[Arm], path: Path) -> None:

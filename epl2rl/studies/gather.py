@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from epl2rl.runs.files import read_json
+from epl2rl.runs.files import is_whole_json, read_json
 from epl2rl.runs.folder import RunFolder
-from epl2rl.schema import InputError
+from epl2rl.schema import InputError, RunError
 from epl2rl.studies.expand import Job, run_folder
 from epl2rl.studies.plan import Study
-from epl2rl.studies.worker import lesion_file
+from epl2rl.studies.worker import evaluation_file
 
 MANIFEST = "study.json"
 TO_THRESHOLD = ("steps_to_threshold", "seconds_to_threshold", "reached_threshold")
@@ -26,7 +26,7 @@ def manifest(study: Study, jobs: Sequence[Job]) -> dict[str, Any]:
     for job in jobs:
         metrics = study.tasks[job.task].metrics if job.task in study.tasks else []
         entry = tasks.setdefault(job.task, {"metrics": metrics or study.metrics, "arms": {}})
-        entry["arms"][job.arm] = job.lesions
+        entry["arms"][job.arm] = list(job.evaluations)
     shown = {"question", "seeds", "baseline", "contrasts", "threshold"}
     return study.model_dump(mode="json", include=shown) | {"tasks": tasks, "failures": {}}
 
@@ -34,10 +34,15 @@ def manifest(study: Study, jobs: Sequence[Job]) -> dict[str, Any]:
 @dataclass
 class Arm:
     name: str
-    intact: str | None = None  # for a lesion, the arm that it is of
+    intact: str | None = None  # for a lesion or another evaluation, the arm that it is of
     results: dict[int, Result] = field(default_factory=dict)  # by seed
     curves: dict[int, pd.DataFrame] = field(default_factory=dict)
     folders: list[Path] = field(default_factory=list)
+
+    @property
+    def references(self) -> dict[int, dict[str, Result]]:
+        """By seed and policy."""
+        return {seed: r["references"] for seed, r in self.results.items() if r.get("references")}
 
     def scores(self, metric: str, per_lane: bool = False) -> pd.Series:
         """One score per seed, or per seed and lane. "regret@2" is the regret at exposure 2."""
@@ -73,6 +78,34 @@ class Comparison:
         return next(iter(next(iter(self.arms.values())).results.values()))
 
 
+def references_of(arms: Sequence[Arm]) -> list[tuple[Arm, list[Arm]]]:
+    """Each reference policy as an arm, once for every group of arms that met the same tasks.
+
+    Where there are several groups, a reference's name says which one it is for.
+    """
+    groups: list[list[Arm]] = []
+    for arm in arms:
+        if arm.references:
+            group = next((own for own in groups if _same_references(own[0], arm)), None)
+            if group is None:
+                groups.append([arm])
+            else:
+                group.append(arm)
+    found = []
+    for group in groups:
+        by_seed = {seed: own for arm in group for seed, own in arm.references.items()}
+        suffix = f" for {', '.join(arm.name for arm in group)}" if len(groups) > 1 else ""
+        for policy in next(iter(by_seed.values())):
+            results = {seed: own[policy] for seed, own in by_seed.items()}
+            found.append((Arm(policy + suffix, results=results), group))
+    return found
+
+
+def _same_references(one: Arm, other: Arm) -> bool:
+    seeds = one.references.keys() & other.references.keys()
+    return bool(seeds) and all(one.references[seed] == other.references[seed] for seed in seeds)
+
+
 def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
     """The manifest, what has finished, and a line for each run that has not."""
     if not (folder / MANIFEST).is_file():
@@ -83,11 +116,14 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
         for name, lesions in entry["arms"].items():
             for seed in study["seeds"]:
                 run = RunFolder(run_folder(folder, task, name, seed))
+                title = " ".join(filter(None, (task, name, f"seed {seed}")))
                 if run.finished:
-                    _add(arms, name, seed, run, lesions, study["threshold"])
+                    faults = _add(arms, name, seed, run, lesions, study["threshold"])
+                elif run.result_file.exists():
+                    faults = ["its result.json is damaged; run the study again"]
                 else:
-                    title = " ".join(filter(None, (task, name, f"seed {seed}")))
-                    missing.append(f"{title}: {study['failures'].get(title, 'unfinished')}")
+                    faults = [study["failures"].get(title, "unfinished")]
+                missing += [f"{title}: {fault}" for fault in faults]
         baseline = study["baseline"] or next(iter(entry["arms"]))
         pairs = [(name, arm.intact or baseline) for name, arm in arms.items()]
         pairs += [tuple(pair) for pair in study["contrasts"]]
@@ -102,16 +138,24 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
 
 def _add(
     arms: dict[str, Arm], name: str, seed: int, run: RunFolder, lesions: list[str], threshold: Any
-) -> None:
-    arm, rows = arms.setdefault(name, Arm(name)), pd.DataFrame(run.metrics())
-    arm.results[seed], arm.curves[seed] = run.result(), rows
+) -> list[str]:
+    """Add a finished run to its arms. Returns a line for each part of it that cannot be read."""
+    arm, faults = arms.setdefault(name, Arm(name)), []
+    arm.results[seed] = run.result()
     arm.folders.append(run.path)
-    if threshold and threshold["metric"] in rows:
-        arm.results[seed] |= time_to_reach(rows, **threshold)
+    try:
+        arm.curves[seed] = rows = pd.DataFrame(run.metrics())
+        if threshold and threshold["metric"] in rows:
+            arm.results[seed] |= time_to_reach(rows, **threshold)
+    except RunError:
+        faults.append("its learning curve, as metrics.jsonl is damaged")
     for lesion in lesions:
-        if (path := lesion_file(run.path, lesion)).exists():
+        if is_whole_json(path := evaluation_file(run.path, lesion)):
             title = f"{name} / {lesion}"
             arms.setdefault(title, Arm(title, intact=name)).results[seed] = read_json(path)
+        else:
+            faults.append(f"{lesion} is unfinished or damaged; run the study again")
+    return faults
 
 
 def time_to_reach(

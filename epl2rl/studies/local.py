@@ -1,59 +1,79 @@
-"""The local launcher: a bounded pool of processes, in which one may die and the rest go on."""
+"""The local launcher. Each worker is a pool of one, so that one may die and the rest go on."""
 
-import json
 import os
-import subprocess
-import sys
+import re
+import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import suppress
-from queue import SimpleQueue
-from threading import Thread
+
+from loky import ProcessPoolExecutor
 
 from epl2rl.studies.expand import Job
-from epl2rl.studies.worker import as_order
+from epl2rl.studies.worker import as_order, carry_out
+
+
+def _follow(launcher: int) -> None:
+    """End at once if the launcher is killed: a new one may want the run, and any moment is safe."""
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.05)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes it on
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _work(order: dict) -> str | None:
+    try:
+        return carry_out(order)
+    except KeyboardInterrupt:
+        return "it was stopped"
 
 
 class Worker:
     def __init__(self, threads: int) -> None:
-        paths = os.pathsep.join(path or "." for path in sys.path)
-        env = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": str(threads)}
-        command, pipe = [sys.executable, "-m", "epl2rl.studies.worker"], subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env)
-
-    def do(self, job: Job) -> str | None:
-        assert self.process.stdin and self.process.stdout
-        with suppress(OSError):
-            print(json.dumps(as_order(job)), file=self.process.stdin, flush=True)
-        reply = self.process.stdout.readline()
-        return (
-            json.loads(reply) if reply else f"its process ended with status {self.process.wait()}"
+        self.pool = ProcessPoolExecutor(
+            max_workers=1,
+            initializer=_follow,
+            initargs=(os.getpid(),),
+            env={"OPENBLAS_NUM_THREADS": str(threads)},
         )
+        self._pid = self.pool.submit(os.getpid)
+
+    def interrupt(self) -> None:
+        """A run that is training saves first."""
+        with suppress(BrokenExecutor, ProcessLookupError):
+            os.kill(self._pid.result(), signal.SIGTERM)
 
 
 def launch(jobs: Sequence[Job], count: int) -> Generator[tuple[Job, str | None], None, None]:
     """Yield each job as it ends, with the cause if it failed."""
-    waiting, ended = deque(jobs), SimpleQueue[tuple[Worker, Job, str | None]]()
-    workers: list[Worker] = []
-
-    def hand_on(worker: Worker | None) -> None:
-        job = waiting.popleft()
-        if worker is None or worker.process.poll() is not None:
-            workers.append(worker := Worker(job.config.threads or 1))
-        Thread(target=lambda: ended.put((worker, job, worker.do(job))), daemon=True).start()
-
+    waiting = deque(jobs)
+    idle: list[Worker] = []
+    running: dict[Future[str | None], tuple[Job, Worker]] = {}
     try:
-        for _ in jobs[:count]:
-            hand_on(None)
-        for _ in jobs:
-            worker, job, cause = ended.get()
-            if waiting:
-                hand_on(worker)
-            yield job, cause
+        while waiting or running:
+            while waiting and len(running) < count:
+                job = waiting.popleft()
+                worker = idle.pop() if idle else Worker(job.config.threads or 1)
+                running[worker.pool.submit(_work, as_order(job))] = job, worker
+            for ended in wait(running, return_when=FIRST_COMPLETED).done:
+                job, worker = running.pop(ended)
+                if error := ended.exception():
+                    worker.pool.shutdown()
+                    status = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
+                    yield job, f"its process ended with {status[1]}" if status else repr(error)
+                else:
+                    idle.append(worker)
+                    yield job, ended.result()
     finally:
-        for worker in workers:
-            worker.process.terminate()  # one that is training saves first
-        for worker in workers:
-            worker.process.wait()
-            with suppress(OSError), worker.process:  # closes its pipes
-                pass
+        busy = [worker for _, worker in running.values()]
+        for worker in busy:
+            worker.interrupt()
+        for worker in idle + busy:
+            worker.pool.shutdown()

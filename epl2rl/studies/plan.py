@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field, NonNegativeInt, model_validator
 
 from epl2rl.presets import STUDIES, locate
-from epl2rl.schema import InputError, Section
-from epl2rl.sources import Table, read_toml, validate
+from epl2rl.schema import InputError, Section, validate
+from epl2rl.sources import Table, read_toml
 
 
 class Threshold(Section):
@@ -40,6 +40,8 @@ class Setting(Section):
     """Lists of values by field. Every combination is an arm, within each named arm if any."""
     lesions: dict[str, list[str]] = Field(default_factory=dict)
     """Lesions to evaluate, by arm."""
+    evaluations: dict[str, dict[str, Table]] = Field(default_factory=dict)
+    """More evaluations by arm and name: overrides of task and memory, `greedy`, a `lesion`."""
     metrics: list[str] = Field(default_factory=list)
     """Keys of result.json to compare. Unset: the return on first and on repeat visits."""
 

@@ -79,8 +79,13 @@ def report(study: str | Path) -> Report:
     template = jinja2.Template(
         (Path(__file__).parent / "report.html").read_text("utf-8"), autoescape=True
     )
+    results = [r for c in comparisons for arm in c.arms.values() for r in arm.results.values()]
     page = template.render(
-        study=manifest, name=Path(study).resolve().name, sections=sections, missing=missing
+        evaluated_on=list(dict.fromkeys(r["evaluated_on"] for r in results if "evaluated_on" in r)),
+        study=manifest,
+        name=Path(study).resolve().name,
+        sections=sections,
+        missing=missing,
     )
     write_text(out / "index.html", page)
     return Report(out / "index.html", summary, differences, titled, drawn)

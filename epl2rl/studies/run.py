@@ -10,6 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, TypeAlias
 
+from epl2rl import machine
 from epl2rl.config import Config
 from epl2rl.runs.files import check_ours, claimed, to_json, write_text
 from epl2rl.runs.folder import RunFolder
@@ -21,9 +22,9 @@ from epl2rl.studies.gather import MANIFEST, manifest
 from epl2rl.studies.plan import Study, read_study
 from epl2rl.studies.report import Report, report
 from epl2rl.studies.worker import is_done
-from epl2rl.training.threads import cores
 
 log = logging.getLogger("epl2rl")
+PROCESS_BYTES = 5e8  # that a worker takes for its libraries
 Source: TypeAlias = str | Path
 Overrides: TypeAlias = Mapping[str, Any] | None
 
@@ -42,13 +43,14 @@ def prepare(
     workers: int | None,
     seeds: Sequence[Any] | None,
     trusted: bool,
+    here: bool = True,
 ) -> tuple[Study, Path, list[Job]]:
     if workers is not None and workers < 1:
         raise InputError("--workers must be at least 1")
     plan, path = read_study(source, seeds)
     folder = Path(out or Path("runs", path.stem))
     check_ours(folder, MANIFEST)
-    jobs = expand(plan, path, folder, overrides or {}, trusted)
+    jobs = expand(plan, path, folder, overrides or {}, trusted, here)
     for job in jobs:
         RunFolder(job.folder).check(job.config)
     return plan, folder, jobs
@@ -66,11 +68,14 @@ def study(
     launcher: Literal["local", "slurm"] = "local",
 ) -> Outcome:
     """Run a shipped study or a study file, or whatever part of it `out` still lacks."""
-    plan, folder, jobs = prepare(source, overrides, out, workers, seeds, trust_code)
+    plan, folder, jobs = prepare(
+        source, overrides, out, workers, seeds, trust_code, launcher == "local"
+    )
     for settings in {job.config.wandb.mode: job.config.wandb for job in jobs}.values():
         check_login(settings)
     if launcher == "slurm":
         slurm.check_available()
+        slurm.parameters(plan.slurm, 1, workers)
     failures: dict[str, str] = {}
     with claimed(folder, MANIFEST), _sigterm_as_interrupt():
         write_text(folder / MANIFEST, to_json(listed := manifest(plan, jobs), indent=1))
@@ -100,16 +105,22 @@ def study(
 
 
 def default_workers(jobs: list[Job]) -> int:
-    return max(1, cores() // (jobs[0].config.threads or 1))
+    """As many as the cores allow, and the memory."""
+    threads = max(job.config.threads or 1 for job in jobs)
+    each = PROCESS_BYTES + max(job.bytes_needed for job in jobs)
+    return max(1, min(machine.cores() // threads, int(machine.shared_memory() / each)))
 
 
 def _publish(plan: Study, config: Config, folder: Path, written: Report) -> None:
     settings = config.wandb.model_copy(update={"group": "summary", "name": folder.resolve().name})
-    tracker = WandbTracker(settings, folder, plan.model_dump(mode="json"), "summary", [])
     frames = {"summary": written.summary, "differences": written.differences}
     tables = {name: frame.to_dict("list") for name, frame in frames.items() if len(frame)}
-    tracker.publish({}, tables, written.figures, [written.page])
-    tracker.close()
+    figures = {
+        path.relative_to(written.page.parent).with_suffix("").as_posix(): path
+        for path in written.figures
+    }
+    with WandbTracker(settings, folder, plan.model_dump(mode="json"), "summary", []) as tracker:
+        tracker.publish({}, tables, figures, [written.page])
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from epl2rl.maths.statistics import estimate
-from epl2rl.studies.gather import Arm, Comparison
+from epl2rl.studies.gather import Comparison, references_of
 
 LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
@@ -39,12 +39,11 @@ def means_table(comparison: Comparison, summary: pd.DataFrame) -> pd.DataFrame:
     own = summary[summary.task == comparison.task]
     counts = own.groupby("arm").n.max()
     rows = [((r.arm, counts[r.arm]), r.metric, interval(r)) for r in own.itertuples()]
-    baseline = next(iter(comparison.arms.values())).results
-    for name in comparison.example.get("references", {}):
-        reference = Arm(name, results={s: r["references"][name] for s, r in baseline.items()})
+    for reference, _ in references_of(list(comparison.arms.values())):
         for metric in comparison.metrics:
             if len(scores := reference.scores(metric)):
-                rows.append(((f"({name})", len(scores)), metric, interval(estimate(scores))))
+                key = f"({reference.name})", len(scores)
+                rows.append((key, metric, interval(estimate(scores))))
     return _wide(rows, ["arm", "n"])
 
 

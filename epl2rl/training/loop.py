@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil
 from pathlib import Path
 from shlex import quote
@@ -17,6 +18,7 @@ from epl2rl.config import Config
 from epl2rl.runs.folder import RunFolder
 from epl2rl.runs.state import capture, restore
 from epl2rl.runs.trackers import Tracker
+from epl2rl.training.diagnostics import EVERY, Diagnostics
 from epl2rl.training.system import System
 
 PHASES = ("task", "act", "learn", "log")
@@ -36,8 +38,9 @@ class Clock:
     rows: int = 0  # in metrics.jsonl
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
     done: bool = False
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
-    saved = ("env_steps", "rows", "seconds", "done")
+    saved = ("env_steps", "rows", "seconds", "done", "diagnostics")
 
     def summary(self) -> dict[str, Any]:
         total = sum(self.seconds.values())
@@ -62,25 +65,31 @@ def resume(system: System, folder: RunFolder, saved: dict[str, Any] | None) -> C
 def fit(
     system: System, clock: Clock, config: Config, folder: RunFolder, trackers: Sequence[Tracker]
 ) -> None:
-    stream, batch = system.stream, system.rollout_steps * config.lanes
+    stream, diagnostics = system.stream, clock.diagnostics
+    batch = system.rollout_steps * config.lanes
     log_every = batch * ceil((config.log_steps or _log_steps(system, config)) / batch)
+    watch = partial(diagnostics.watch, system)
     saved_at = perf_counter()
     with _signals() as received, _stopwatch() as lap:
         while not clock.done:
             if config.steps != 0:
-                rollout = system.collect()
+                # The first rollout of each row is examined too, so that no row lacks a figure.
+                examined = clock.env_steps // batch % EVERY == 0 or clock.env_steps % log_every == 0
+                rollout = system.collect(watch) if examined else system.collect()
                 clock.seconds["task"] += system.task_seconds
                 clock.seconds["act"] += max(0.0, lap() - system.task_seconds)
                 system.task_seconds = 0.0
-                figures = system.update(rollout, clock.env_steps / (config.steps or float("inf")))
+                progress = clock.env_steps / config.steps if config.steps else 0.0
+                diagnostics.add(system.update(rollout, progress))
                 clock.env_steps += batch
                 clock.seconds["learn"] += lap()
+                diagnostics.after_update(system, examined)
             clock.done = (
                 stream.finished if config.steps is None else clock.env_steps >= config.steps
             )
             if clock.env_steps and (clock.done or clock.env_steps % log_every == 0):
                 scores = {name: float(mean) for name, mean in stream.tally.means().items()}
-                row = clock.summary() | scores | figures
+                row = diagnostics.take() | clock.summary() | scores
                 if config.steps:  # otherwise the tally is the run's result
                     stream.tally.clear()
                 folder.log(row)
@@ -89,7 +98,7 @@ def fit(
                     tracker.log(row)
             due = received or perf_counter() - saved_at > config.checkpoint_seconds
             if clock.done or (due and system.update.settled):
-                parts = {"weights": system.weights, "system": system, "clock": clock}
+                parts = {"weights": system.weights(), "system": system, "clock": clock}
                 folder.save_checkpoint(capture(parts))
                 saved_at = perf_counter()
                 if received:

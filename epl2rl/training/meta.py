@@ -12,7 +12,8 @@ from epl2rl.agents.actor_critic import ActorCritic
 from epl2rl.agents.learner import Learner
 from epl2rl.maths.jit import Array
 from epl2rl.maths.returns import reward_gradient
-from epl2rl.nets.recurrent import Record
+from epl2rl.nets.adam import Adam
+from epl2rl.nets.tape import Record
 from epl2rl.rewards.learned import LearnedReward, Scored
 from epl2rl.tasks.rollout import Rollout
 
@@ -27,19 +28,22 @@ class Teaching:
 
     def backward(self, rollout: Rollout, progress: float) -> None:
         scored = self.reward.scored(rollout)
-        count, entropy = scored.reward.size, self.reward.config.entropy * (1 - progress)
+        count = scored.reward.size
         d_reward = self.learner.signal_gradient(
-            rollout["action"], scored.advantage / count, rollout["visit_end"], entropy / count
+            action=rollout["action"],
+            advantage=scored.advantage / count,
+            ends=rollout["visit_end"],
+            entropy=self.reward.config.entropy * (1 - progress) / count,
         )
         if limit := self.reward.config.outliers:  # a chaotic learner's gradient has heavy tails
             d_reward[:, ~np.isfinite(d_reward).all(0)] = 0
             sizes = np.sqrt(np.square(d_reward, dtype=float).sum(0)) + 1e-30
             d_reward *= np.minimum(1, limit * sizes.mean() / sizes)
-        self.reward.backward(self.reward.recurrent.tape, scored, d_reward)
+        self.reward.backward(self.reward.recurrent.unroll(), scored, d_reward)
 
     def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
         self.backward(rollout, progress)
-        return self.reward.ascend(progress)
+        return self.reward.descend(progress)
 
 
 class Past(NamedTuple):
@@ -48,7 +52,7 @@ class Past(NamedTuple):
     rollout: Rollout
     record: Record
     outputs: Array
-    weights: list[Tensor]
+    weights: list[Tensor]  # before the update
     sensitivity: list[Array]
     reward_record: Record
     scored: Scored
@@ -62,6 +66,7 @@ class Shaping:
     """
 
     agent: ActorCritic
+    adam: Adam  # the agent's
     reward: LearnedReward
     renew: Callable[[int], None]
     past: Past | None = None
@@ -73,29 +78,34 @@ class Shaping:
     def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
         generation, within = divmod(progress * self.agent.config.generations, 1)
         if self.past:
-            d_reward = self.reward_gradient(self.past, rollout)
+            d_reward = self.reward_gradient(self.past, rollout).astype(float)
             # Its size follows the agent's learning rate; fix it, relative to the other losses.
-            d_reward /= d_reward.size * (d_reward.std() + 1e-30)
-            tape = self.reward.recurrent.replay(self.past.reward_record)
-            self.reward.backward(tape, self.past.scored, d_reward)
+            d_reward /= d_reward.size * (np.square(d_reward).mean() ** 0.5 + 1e-30)
+            unrolled = self.reward.recurrent.replay(self.past.reward_record)
+            self.reward.backward(unrolled, self.past.scored, d_reward)
             self.past = None
-            return self.reward.ascend(progress) | self.agent.learn(rollout, within)
+            return self.reward.descend(progress) | self.agent.learn(rollout, within)
         if generation > self.agent.generation:
             self.agent.generation = int(generation)
             self.renew(self.agent.generation)
             return {}
-        if self.agent.optimiser.count[0] % self.reward.config.every:
+        if self.adam.count[0] % self.reward.config.every:
             return self.agent.learn(rollout, within)
         return self.learn_and_remember(rollout, within)
 
     def learn_and_remember(self, rollout: Rollout, progress: float) -> dict[str, float]:
-        recurrent, optimiser = self.agent.recurrent, self.agent.optimiser
-        weights = [p.detach().clone() for p in optimiser.parameters]
-        before = recurrent.record(), recurrent.tape.outputs.copy(), weights
+        tape = self.agent.recurrent.tape
+        weights = [p.detach().clone() for p in self.adam.parameters]
         figures = self.agent.learn(rollout, progress)
-        sensitivity = optimiser.sensitivity(figures["learning_rate"])
-        met = self.reward.recurrent.record(), self.reward.scored(rollout)
-        self.past = Past(rollout, *before, sensitivity, *met)
+        self.past = Past(
+            rollout=rollout,
+            record=tape.record(),
+            outputs=tape.outputs.copy(),
+            weights=weights,
+            sensitivity=self.adam.sensitivity(figures["learning_rate"]),
+            reward_record=self.reward.recurrent.tape.record(),
+            scored=self.reward.scored(rollout),
+        )
         return figures
 
     def reward_gradient(self, past: Past, rollout: Rollout) -> Array:
@@ -104,28 +114,39 @@ class Shaping:
         The past update is linear in its returns, so each return's share is how its step's
         outputs move along the new gradient: one more forward pass, and no second derivative.
         """
-        agent, tape, critic = self.agent, self.agent.recurrent.tape, self.agent.values.start
+        agent, tensor = self.agent, self.agent.recurrent.network.tensor
+        extrinsic = agent.heads.values.start
         batch = agent.batch(rollout)
-        advantage = (batch.returns[..., 0] - tape.outputs[..., critic]) / batch.reward.size
-        tape.backward(agent.score(tape.outputs, batch.action, advantage))
-        direction = [g * s for g, s in zip(agent.optimiser.take_gradients(), past.sensitivity)]
+        outputs = agent.recurrent.unroll().outputs
+        advantage = batch.returns[..., 0] - outputs[..., extrinsic].detach()
+        (advantage * agent.policy.judge(outputs, batch.action)[0]).mean().backward()
+        direction = [g * s for g, s in zip(self.adam.take_gradients(), past.sensitivity)]
         moved = self._slope(past, direction)
-        action, ones = past.rollout["action"], np.ones_like(advantage)
-        d_returns = np.einsum("tbo,tbo->tb", agent.score(past.outputs, action, ones), moved)
-        d_returns += 2 * agent.config.value_weight * moved[..., critic + 1]
-        discount, ends = agent.discounts(past.rollout), past.rollout["visit_end"]
-        return reward_gradient(d_returns / ones.size, discount, ends, agent.config.lam)
+
+        then = tensor(past.outputs).requires_grad_()
+        log_prob, _ = agent.policy.judge(then, tensor(past.rollout["action"]))
+        (d_log_prob,) = torch.autograd.grad(log_prob.sum(), then)
+        d_returns = np.einsum("tbo,tbo->tb", d_log_prob.numpy(force=True), moved)
+        d_returns += 2 * agent.config.value_weight * moved[..., extrinsic + 1]
+        return reward_gradient(
+            d_returns / d_returns.size,
+            discount=agent.discounts(past.rollout),
+            cut=past.rollout["visit_end"],
+            lam=agent.config.lam,
+        )
 
     @torch.no_grad()
     def _slope(self, past: Past, direction: list[Array]) -> Array:
         """The derivative of the past outputs along `direction`, by a finite difference."""
-        parameters = self.agent.optimiser.parameters
+        parameters = self.adam.parameters
         length = sum(float(np.square(part).sum()) for part in direction) ** 0.5
-        size = 10 * float(np.finfo(past.outputs.dtype).eps) ** 0.5 / (length + 1e-30)
+        if not length:
+            return np.zeros_like(past.outputs)
+        size = 10 * float(np.finfo(past.outputs.dtype).eps) ** 0.5 / length
         current = [p.clone() for p in parameters]
         for p, weight, part in zip(parameters, past.weights, direction):
-            p.copy_(weight + size * torch.from_numpy(part).view_as(p).to(p))
-        outputs = self.agent.recurrent.replay(past.record).outputs
+            p.copy_(weight + (size * torch.from_numpy(part).double()).view(p.shape).to(p))
+        outputs = self.agent.recurrent.replay(past.record).outputs.numpy(force=True)
         for p, weight in zip(parameters, current):
             p.copy_(weight)
         return (outputs - past.outputs) / size

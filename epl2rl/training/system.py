@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from torch import nn
 
 from epl2rl.agents.agent import Agent
 from epl2rl.maths.jit import Array
+from epl2rl.nets.recurrent import Recurrent
 from epl2rl.rewards.reward import Reward
+from epl2rl.runs.state import capture
 from epl2rl.tasks import Step, Stream
 from epl2rl.tasks.rollout import Rollout
+
+Watcher: TypeAlias = Callable[[Step, Array], object]  # sees each step, and the reward trained on
+ENVIRONMENT = "environment."  # among the weights, the prefix of the task's own statistics
 
 
 class Update(Protocol):
@@ -46,14 +51,28 @@ class System:
     update: Update
     rollout_steps: int
     taught: bool = False  # the agent learns from the intrinsic reward alone
-    weights: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # all that outlives an epoch
-    watchers: list[Callable[[Step, Array], object]] = field(default_factory=list)  # for analyses
+    modules: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # all that outlives an epoch
+    watchers: list[Watcher] = field(default_factory=list)  # for analyses
     task_seconds: float = 0.0
 
     saved = ("stream", "agent", "reward")
 
-    def collect(self) -> Rollout:
+    @property
+    def recurrent(self) -> Recurrent | None:
+        """The agent's recurrent network, or else its teacher's."""
+        return getattr(self.agent, "recurrent", None) or getattr(self.reward, "recurrent", None)
+
+    def weights(self) -> dict[str, Array]:
+        """All that a trained system is made from."""
+        statistics = self.stream.task.statistics().items()
+        return capture(self.modules) | {ENVIRONMENT + name: value for name, value in statistics}
+
+    def intrinsic(self, step: Step, signal: Array) -> Array:
+        return signal if self.taught else signal - step.reward
+
+    def collect(self, *watchers: Watcher) -> Rollout:
         stream, agent, reward = self.stream, self.agent, self.reward
+        watchers = (*self.watchers, *watchers)
         agent.begin()
         if reward:
             reward.begin()
@@ -67,13 +86,15 @@ class System:
             if reward:
                 signal = reward.score(step) if self.taught else signal + reward.score(step)
             agent.observe(step, signal, stream.view)
-            for watch in self.watchers:
+            for watch in watchers:
                 watch(step, signal)
             steps.append(step)
             signals.append(signal)
         return Rollout(steps, signals, stream.view)
 
-    def play_out(self) -> None:
-        """Run to the end of the stream's scored epochs."""
+    def play_out(self, report: Callable[[Stream], object] | None = None) -> None:
+        """Run to the end of the stream's scored visits."""
         while not self.stream.finished:
             self.update(self.collect(), 0.0)
+            if report:
+                report(self.stream)

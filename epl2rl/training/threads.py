@@ -9,10 +9,11 @@ import numba
 import torch
 
 from epl2rl.config import Config
+from epl2rl.machine import cores
+from epl2rl.maths.jit import forked
 
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+if hasattr(os, "register_at_fork"):  # or the child would wait for its parent's threads for ever
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 @contextmanager
@@ -35,13 +36,14 @@ def exact_convolutions() -> Iterator[None]:
 
 @contextmanager
 def threads(config: Config) -> Iterator[None]:
-    count = config.threads or min(cores(), 4)
-    before = (torch.get_num_threads(), numba.get_num_threads())
+    count = 1 if forked() else config.threads or min(cores(), 4)
+    torch_before = torch.get_num_threads()
+    numba_before = numba.get_num_threads()
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
     try:
         with nullcontext() if config.device == "cpu" else exact_convolutions():
             yield
     finally:
-        numba.set_num_threads(before[1])
-        torch.set_num_threads(before[0])
+        numba.set_num_threads(numba_before)
+        torch.set_num_threads(torch_before)

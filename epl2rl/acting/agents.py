@@ -1,0 +1,245 @@
+"""The agent of training and evaluation, told what happens by its user instead of by a stream."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import default_rng
+
+from epl2rl.acting.names import Names
+from epl2rl.acting.translation import Translation
+from epl2rl.build.actor import build_actor
+from epl2rl.build.memory import Arena, build_dictionary
+from epl2rl.build.stream import Weights, build_cues, build_task
+from epl2rl.build.system import load_weights
+from epl2rl.config import Config
+from epl2rl.maths.jit import Array
+from epl2rl.memory import DND
+from epl2rl.runs.checkpoint import read_checkpoint, write_checkpoint
+from epl2rl.runs.files import replacing
+from epl2rl.runs.state import capture, restore
+from epl2rl.schema import InputError, RunError
+from epl2rl.tasks import Step, View
+from epl2rl.tasks.inputs import Inputs
+from epl2rl.tasks.stream import NOBODY
+
+
+class BatchedAgent:
+    """Each lane has its own visit and its own memory.
+
+    Arguments have a row for each lane, or for each of `lanes` (numbers in ascending order, or a
+    mask), and then the other lanes wait.
+    """
+
+    def __init__(
+        self, config: Config, weights: Weights, lanes: int, greedy: bool, seed: int
+    ) -> None:
+        with closing(build_task(config.task, 1, default_rng(0))) as task:
+            self._arena = Arena(task.spec, build_cues(config, task, False, weights), lanes)
+        spec = task.spec
+        self.lanes = lanes
+        self._config = config
+        self._translation = Translation(spec, getattr(task, "spaces", None))
+        self._actor, modules = build_actor(config, self._arena, default_rng(seed), learns=False)
+        load_weights(modules, weights)
+        self._actor.greedy = greedy
+        self._recurrent = self._actor.recurrent
+        self._memory = self._recurrent.memory
+        self._names = Names(self._arena.cues.width)
+        self._inputs = Inputs(spec, lanes)
+        self._unbroken = spec.trials or getattr(config.agent, "core", None) == "lstm-persistent"
+
+        self._rows = np.zeros((lanes, spec.inputs), np.float32)
+        self._cue = np.zeros((lanes, config.task.parts, self._names.width), np.float32)
+        self._action = self._actor.choose(np.zeros((lanes, self._actor.policy.width), np.float32))
+        self._visiting = np.zeros(lanes, bool)
+        self._continuing = np.zeros(lanes, bool)  # its state outlives a visit
+
+    def begin(self, observation: Any, cue: Any = None, *, lanes: Any = None) -> Array:
+        """Visits start, and their first actions are returned. A cue is a vector or any name."""
+        lanes = self._chosen(lanes)
+        given = self._translation.rows(observation, len(lanes))
+        seen = self._translation.observations(given)
+        self._cue[lanes] = self._cues(cue, given)
+        fresh = self._mask(lanes) & ~self._continuing
+        self._inputs.begin_visits(self._rows, lanes)
+        self._inputs.begin_episodes(self._rows, lanes, seen, fresh)
+        self._visiting[lanes] = True
+        self._memory.begin()
+        self._memory.read(lanes, self._cue, t=0)
+        return self._act(lanes, fresh)
+
+    def step(
+        self, observation: Any, reward: Any, new_episode: Any = False, *, lanes: Any = None
+    ) -> Array:
+        """What the last actions led to. With `new_episode`, the observation is a reset's."""
+        lanes = self._chosen(lanes)
+        seen = self._observe(lanes, observation, reward, new_episode, visit_over=False)
+        again = self._rows[lanes, self._inputs.columns.episode_end] > 0
+        self._inputs.begin_episodes(self._rows, lanes[again], seen[again], self._mask(NOBODY))
+        return self._act(lanes, self._mask(NOBODY))
+
+    def end(self, observation: Any, reward: Any, *, lanes: Any = None) -> None:
+        """The visits are over, and are remembered."""
+        lanes = self._chosen(lanes)
+        self._observe(lanes, observation, reward, episode_end=True, visit_over=True)
+        self._visiting[lanes] = False
+        self._continuing[lanes] = self._unbroken
+
+    def forget(self, *, lanes: Any = None) -> None:
+        """Empty the memory."""
+        lanes = self._chosen(lanes)
+        self._memory.forget(lanes)
+        self._continuing[lanes] = False
+
+    def save_memory(self, path: str | Path) -> None:
+        dictionary = self._dictionary()
+        state = {"memory": dictionary.get_extra_state(), "names": list(self._names.codes.items())}
+        with replacing(Path(path)) as file:
+            write_checkpoint(file, capture(state))
+
+    def load_memory(self, path: str | Path) -> None:
+        """Replace the memory with one that an agent of the same run, with as many lanes, saved."""
+        own = self._dictionary()
+        try:
+            saved = read_checkpoint(Path(path))
+            lanes, capacity, _ = saved["memory"]["values"].shape
+        except (RunError, KeyError) as error:
+            raise InputError(f"{path} is not a saved memory: {error}") from error
+        if lanes != self.lanes:
+            raise InputError(f"{path} is the memory of {lanes} lanes, and there are {self.lanes}")
+        loaded = self._empty_dictionary(self._config.memory.capacity or capacity)
+        restore(loaded, capture(own) | {"_extra_state": saved["memory"]})
+        self._memory.memory = self._memory.dictionary = loaded
+        self._names.load(dict(saved["names"]))
+
+    def _dictionary(self) -> DND:
+        if self._memory.dictionary is None:
+            raise InputError("this agent has no memory")
+        return self._memory.dictionary
+
+    def _empty_dictionary(self, capacity: int) -> DND:
+        memory = self._config.memory.model_copy(update={"capacity": capacity})
+        config = self._config.model_copy(update={"memory": memory})
+        hidden = self._recurrent.network.hidden
+        return build_dictionary(config, self._arena, hidden, memory.learned_keys)
+
+    def _make_room(self) -> None:
+        """Unless a capacity was set, nothing is ever evicted: training's epochs always fitted."""
+        old = self._memory.dictionary
+        if old is None or self._config.memory.capacity:
+            return
+        if old.sizes.max() + self._config.task.parts > old.capacity:
+            new = self._empty_dictionary(2 * old.capacity)
+            if old.encoder is not None and new.encoder is not None:
+                new.encoder.load_state_dict(old.encoder.state_dict())
+            lanes, slots = np.nonzero(np.arange(old.capacity) < old.sizes[:, None])
+            new.store(old.cues[lanes, slots], old.values[lanes, slots], lanes)
+            self._memory.memory = self._memory.dictionary = new
+
+    def _chosen(self, lanes: Any) -> Array:
+        every = np.arange(self.lanes)
+        if lanes is None:
+            return every
+        lanes = np.asarray(lanes)
+        if lanes.dtype == bool and lanes.shape == every.shape:
+            return every[lanes]
+        if lanes.dtype == bool or not np.array_equal(lanes, np.intersect1d(lanes, every)):
+            raise InputError(f"lanes is a mask, or ascending numbers below {self.lanes}")
+        return lanes.astype(np.int64)
+
+    def _mask(self, lanes: Array) -> Array:
+        mask = np.zeros(self.lanes, bool)
+        mask[lanes] = True
+        return mask
+
+    def _cues(self, cue: Any, observations: Sequence[Any]) -> Array | float:
+        if not len(observations) or self._memory.route == "none":
+            return 0.0
+        if cue is None:
+            own = self._translation.cues(observations)
+            if own is None:
+                raise InputError("this agent knows a task by its cue: pass a vector or any name")
+            return own[:, None]
+        if isinstance(cue, str) or not hasattr(cue, "__len__") or len(cue) != len(observations):
+            raise InputError(f"give a cue for each of the {len(observations)} lanes")
+        return np.array([self._names.vectors(own, self._config.task.parts) for own in cue])
+
+    def _observe(
+        self, lanes: Array, observation: Any, reward: Any, episode_end: Any, visit_over: bool
+    ) -> Array:
+        """Assemble these lanes' inputs, and write any memories. Returns their observations."""
+        if not self._visiting[lanes].all():
+            raise InputError("no visit is under way; call begin first")
+        seen = self._translation.observations(self._translation.rows(observation, len(lanes)))
+        reward = np.array(reward, np.float32).ravel()
+        ended = np.array(episode_end, bool).ravel()
+        if len(reward) != len(lanes) or len(ended) not in (1, len(lanes)):
+            raise InputError(f"give a reward, and any flag, for each of the {len(lanes)} lanes")
+        if not np.isfinite(reward).all():
+            raise InputError("a reward is NaN or infinite")
+        ended = np.broadcast_to(ended, len(lanes)).copy()
+        before = View(self._rows, None, self._cue, self._mask(NOBODY), NOBODY)
+        self._rows = self._rows.copy()
+        self._rows[lanes] = self._inputs.after_step(lanes, seen, self._action[lanes], reward, ended)
+        if seen.shape[1] == self._rows.shape[1]:  # a Gymnasium view has assembled them already
+            self._rows[lanes] = seen
+            ended = seen[:, self._inputs.columns.episode_end] > 0
+        if visit_over or self._memory.rule is not None:
+            rewards = np.zeros(self.lanes, np.float32)
+            rewards[lanes] = reward
+            ending = lanes if visit_over else NOBODY
+            step = Step(
+                before=before,
+                action=self._action,
+                reward=rewards,
+                inputs=self._rows,
+                state=None,
+                terminated=self._mask(lanes[ended]),
+                truncated=self._mask(NOBODY),
+                going_on=self._rows,
+                episode_end=self._mask(lanes[ended]),
+                visit_end=self._mask(ending),
+                ending=ending,
+                epoch_ending=NOBODY,
+            )
+            self._make_room()
+            self._recurrent.write(
+                self._rows, self._cue, np.intersect1d(self._memory.writers(step), lanes)
+            )
+        return seen
+
+    def _act(self, lanes: Array, fresh: Array) -> Array:
+        if lanes.size:
+            taken = self._recurrent.peek(self._rows, lanes, fresh)
+            self._recurrent.tape.put(lanes, taken.carry)
+            self._action[lanes] = self._actor.choose(taken.outputs)
+        return self._translation.actions(self._action[lanes])
+
+
+class Agent:
+    """A `BatchedAgent` with one lane, and no lane axis."""
+
+    def __init__(self, batched: BatchedAgent) -> None:
+        self._batched = batched
+        self.forget = batched.forget
+        self.save_memory = batched.save_memory
+        self.load_memory = batched.load_memory
+
+    def begin(self, observation: Any, cue: Any = None) -> Any:
+        """A visit starts, and its first action is returned. A cue is a vector or any name."""
+        return _only(self._batched.begin([observation], None if cue is None else [cue]))
+
+    def step(self, observation: Any, reward: Any, new_episode: bool = False) -> Any:
+        """What the last action led to. With `new_episode`, the observation is the reset's."""
+        return _only(self._batched.step([observation], [reward], new_episode))
+
+    def end(self, observation: Any, reward: Any) -> None:
+        """The visit is over, and is remembered."""
+        self._batched.end([observation], [reward])
+
+
+def _only(actions: Array) -> Any:
+    return actions[0].item() if actions.ndim == 1 and actions.dtype.kind == "i" else actions[0]

@@ -1,0 +1,145 @@
+"""The recurrent agent's losses. Each is a function of its outputs and a batch, and they add up."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from epl2rl.maths.jit import Array
+from epl2rl.maths.policies import Categorical, Policy
+from epl2rl.nets.network import Unrolled
+from epl2rl.nets.prediction import prediction_loss
+from epl2rl.tasks import Spec
+from epl2rl.tasks.inputs import Columns
+
+MAX_LOG_RATIO = 20.0
+
+
+class Heads(NamedTuple):
+    """The columns of the network's outputs."""
+
+    policy: slice
+    values: slice  # one critic is extrinsic; any second is the bonus's
+    prediction: slice
+
+
+@dataclass
+class Outputs:
+    """What the network gave over a rollout, [T, B, ...], with gradients."""
+
+    unrolled: Unrolled
+    heads: Heads
+
+    @property
+    def hidden(self) -> Tensor:
+        return self.unrolled.hidden
+
+    @property
+    def policy(self) -> Tensor:
+        """Logits, or means and then log deviations."""
+        return self.unrolled.outputs[..., self.heads.policy]
+
+    @property
+    def values(self) -> Tensor:
+        return self.unrolled.outputs[..., self.heads.values]
+
+    @property
+    def prediction(self) -> Tensor:
+        return self.unrolled.outputs[..., self.heads.prediction]
+
+
+class Batch(NamedTuple):
+    """What happened in a rollout, [T, B, ...]. A field is None if no loss in use can need it."""
+
+    action: Tensor
+    returns: Tensor  # [T, B, critics]
+    advantage: Tensor
+    progress: float  # through the run, from 0 to 1
+    log_prob: Any = None  # of the action when it was taken, for PPO
+    inputs: Any = None  # on which the action was chosen
+    next_inputs: Any = None  # after it, and before any reset
+    reward: Any = None  # extrinsic
+    visit_end: Any = None
+
+    def of(self, lanes: Array) -> "Batch":
+        rows = torch.as_tensor(lanes, device=self.action.device)
+        return Batch._make(x.index_select(1, rows) if isinstance(x, Tensor) else x for x in self)
+
+
+Term: TypeAlias = tuple[Tensor, Mapping[str, Any]]  # a scalar to minimise, and named metrics
+Loss: TypeAlias = Callable[[Outputs, Batch], Term]
+
+
+@dataclass(frozen=True)
+class ActorCriticLoss:
+    """The mean over steps of  value_weight * (return - value)^2 - gain - entropy * H.
+
+    The gain is advantage * log pi, or with a `clip` PPO's surrogate. `entropy` decays to zero.
+    """
+
+    policy: Policy
+    value_weight: float
+    entropy: float
+    clip: float | None
+
+    def __call__(self, outputs: Outputs, batch: Batch) -> Term:
+        log_prob, entropy = self.policy.judge(outputs.policy, batch.action)
+        value_loss = (batch.returns - outputs.values).square().sum(-1).mean()
+        metrics = {"entropy": entropy.mean(), "value_loss": value_loss}
+        if self.clip is None:
+            gain = batch.advantage * log_prob
+        else:
+            log_ratio = (log_prob - batch.log_prob).clamp(max=MAX_LOG_RATIO)
+            ratio = log_ratio.exp()
+            clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
+            gain = torch.minimum(batch.advantage * ratio, batch.advantage * clipped)
+            metrics["kl"] = (ratio - 1 - log_ratio).detach().mean()
+            metrics["clip_fraction"] = (ratio != clipped).float().mean()
+        bonus = self.entropy * (1 - batch.progress) * metrics["entropy"]
+        return self.value_weight * value_loss - gain.mean() - bonus, metrics
+
+    def gradient(self, outputs: Outputs, batch: Batch) -> Tensor:
+        """d(loss) / d(outputs) by hand, for discrete actions on a CPU.
+
+        Autograd would take a third of the fused tape's whole time on small batches.
+        """
+        assert isinstance(self.policy, Categorical)
+        shape = outputs.unrolled.outputs.shape
+        rows = outputs.unrolled.outputs.detach().numpy().reshape(-1, shape[2])
+        action = batch.action.numpy()
+        weight = batch.advantage.numpy().ravel()
+        if self.clip is not None:
+            log_ratio = self.policy.log_prob(rows, action) - batch.log_prob.numpy().ravel()
+            ratio = np.exp(np.minimum(log_ratio, MAX_LOG_RATIO))
+            weight = weight * ratio * ((ratio - 1) * np.sign(weight) < self.clip)
+        entropy = self.entropy * (1 - batch.progress)
+        result = self.policy.gradient(rows, action, weight / -len(rows), entropy / -len(rows))
+        values = outputs.heads.values
+        error = rows[:, values] - batch.returns.numpy().reshape(len(rows), -1)
+        result[:, values] = 2 * self.value_weight / len(rows) * error
+        return torch.from_numpy(result.reshape(shape))
+
+
+@dataclass(frozen=True)
+class RewardPrediction:
+    """Predicts the reward from h, the action and, unless `blind`, the next observation."""
+
+    spec: Spec
+    weight: float
+    blind: bool
+
+    @staticmethod
+    def width(spec: Spec) -> int:
+        return spec.observation + spec.actions + 1
+
+    def __call__(self, outputs: Outputs, batch: Batch) -> Term:
+        columns = Columns.of(self.spec)
+        features = batch.next_inputs[..., : columns.reward + 1].clone()
+        features[..., columns.reward] = 1  # a bias, in place of the answer
+        if self.blind:
+            features[..., : columns.action] = 0
+        loss = prediction_loss(outputs.prediction, features, batch.reward, self.spec.reward_bounds)
+        return self.weight * loss, {"prediction_loss": loss}

@@ -1,0 +1,40 @@
+"""Refuse a Gymnasium environment with which an agent would only seem to meet tasks again."""
+
+from contextlib import suppress
+
+from epl2rl.config import Config
+from epl2rl.schema import InputError, RunError
+from epl2rl.tasks.gym_probe import Probe
+from epl2rl.tasks.gym_task import GymTask
+
+SECONDS = 1.0  # for each experiment
+
+
+def check_environment(config: Config, task: GymTask) -> None:
+    """`task` has one lane. A failure while it plays is left for training to meet and to name."""
+    own, probe = task.config, Probe(task, SECONDS)
+    with suppress(RunError):
+        probe.play(0, steps=2)
+    for n, variant in enumerate(own.variants[:1000]):
+        if variant in own.variants[:n]:
+            raise InputError(f"task.variants lists {variant!r:.60} twice, so it would be two tasks")
+    if not config.uses_cue:
+        return
+    if own.recurrence == "never":
+        if 0 < task.distinct < own.most_tasks:
+            raise InputError(
+                f"task.recurrence is never, but {task.distinct} variants must recur in "
+                f"{own.most_tasks} visits; add variants, or lower task.tasks and task.copies"
+            )
+        return
+    with suppress(RunError):
+        if not own.variants and not probe.seed_fixes_the_task():
+            raise InputError(
+                f"environment {own.env}: the seed of its reset does not fix the task, so no task "
+                "would recur; draw the task from self.np_random, or list task.variants, or set "
+                "task.recurrence to never"
+            )
+        several = task.distinct != 1 and own.most_tasks > 1
+        if task.spec.cue and several and len(set(probe.first_observations(as_cues=True))) == 1:
+            field = "task.cue" if own.cue_key is None else "task.cue_key"
+            raise InputError(f"{field}: that cue is the same for every task; keep the barcode")

@@ -1,0 +1,52 @@
+"""Refuse, before any work, a run that this machine cannot hold."""
+
+import torch
+from numpy.random import default_rng
+
+from epl2rl import machine
+from epl2rl.agents.actor_critic_config import ActorCriticConfig
+from epl2rl.config import Config
+from epl2rl.rewards.learned_config import LearnedConfig
+from epl2rl.schema import InputError
+from epl2rl.tasks import Task
+
+
+def check_machine(config: Config, needed: float) -> None:
+    on_gpu = config.device != "cpu"
+    if on_gpu and (torch.device(config.device).index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device: torch finds no GPU for {config.device}; use --device cpu")
+    if needed > (available := machine.memory()):
+        raise InputError(
+            f"this run needs about {needed / 1e9:,.1f} GB of {available / 1e9:.1f}; lower lanes, "
+            "eval.lanes, agent.hidden, agent.rollout, memory.capacity, the visits or their length"
+        )
+
+
+def bytes_needed(config: Config, task: Task, task_lanes: int, lanes: int) -> float:
+    """A rough estimate of the largest arrays, for `lanes` like the `task_lanes` of `task`."""
+    spec, agent, parts = task.spec, config.agent, config.task.parts
+    visits = config.task.order().visits
+    steps = agent.rollout_steps(spec)
+    cue = spec.cue or config.task.cues().width
+    truth = task.draw(default_rng(0), 1, 1).size
+    entries = config.memory.capacity or config.writes_in_an_epoch(spec.episodes)
+
+    arrays = [x for own in vars(task).values() for x in (own if isinstance(own, tuple) else [own])]
+    own_bytes = sum(x.nbytes for x in arrays if getattr(x, "shape", ())[:1] == (task_lanes,))
+    per_lane = own_bytes / 4 / task_lanes  # in floats, like the rest
+    per_lane += 4 * visits * parts * (cue + 2 * truth + 6)  # the plans
+    per_lane += 3 * steps * spec.inputs  # the rollout
+    shared = 12.0 * spec.episodes  # the tally
+
+    networks = [config.reward.hidden] if isinstance(config.reward, LearnedConfig) else []
+    if isinstance(agent, ActorCriticConfig):
+        networks.append(agent.hidden)
+        shared += 4 * agent.encoder * (spec.observation + 5 * agent.hidden)
+    else:
+        per_lane += agent.floats_per_lane(spec, entries)
+    for hidden in networks:
+        per_lane += steps * (10 * hidden + 5 * spec.inputs)  # the tape
+        shared += 14 * (spec.inputs + hidden) * 5 * hidden  # the weights and their gradients
+        if config.has_memory:
+            per_lane += entries * (hidden + 2 * cue + 2 * config.memory.learned_keys)
+    return 4 * (shared + lanes * per_lane)

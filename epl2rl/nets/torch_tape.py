@@ -1,0 +1,169 @@
+"""The tape for any core, precision and device. It is the definition; `fused.py` is its twin."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from epl2rl.maths.jit import Array
+from epl2rl.nets.cores import Carry, map_carry
+from epl2rl.nets.network import Frame, Network, Unrolled
+from epl2rl.nets.seeding import torch_seeded
+from epl2rl.nets.tape import Latest, Peek, Record, Tape
+
+
+class TorchTape(Tape):
+    """With `keeps_graph`, acting builds the graph, so that `unroll` needs no second pass.
+
+    Each step has a seed, so noise in a core, such as dropout, is the same when it is run again.
+    """
+
+    def __init__(
+        self, network: Network, lanes: int, keeps_graph: bool = False, seed: int = 0
+    ) -> None:
+        super().__init__(network, lanes)
+        self._core = network.as_core()
+        self._seed = seed
+        self._all = np.arange(lanes)
+        self._keeps_graph = keeps_graph and network.encoder is None
+        self._device = network.head.device
+        with torch.no_grad():
+            self.carry = network.initial(lanes)
+        self.begin()
+
+    def begin(self) -> None:
+        super().begin()
+        self._start = map_carry(lambda leaf: leaf.detach().clone(), self.carry)
+        self.carry = map_carry(torch.clone, self._start)  # a core may change its carry in place
+        self._hidden: list[Tensor] = []
+        self._outputs: list[Array] = []
+        self._has_graph = self._keeps_graph and self.network.training
+        self._head = self.network.head.detach().split([self.network.hidden, 1])
+
+    def step(self, frame: Frame) -> Array:
+        with torch.set_grad_enabled(self._has_graph):
+            x = self._core_inputs(frame)
+            carry = self._restarted(self.carry, frame.fresh)
+            self._entered = carry, x
+            number = self.first_step + len(self.frames)
+            hidden, self.carry = self._step(carry, x, self.network.tensor(frame.recalled), number)
+        self.frames.append(frame)
+        self._hidden.append(hidden)
+        self._outputs.append(self._read_out(hidden))
+        return self._outputs[-1]
+
+    def peek(self, frame: Frame, lanes: Array) -> Peek:
+        rows = self.network.tensor(lanes)
+        with torch.no_grad(), self._not_training():
+            carry = self._restarted(map_carry(lambda leaf: leaf[rows], self.carry), frame.fresh)
+            x = self._core_inputs(frame)
+            number = self.first_step + len(self.frames)
+            hidden, carry = self._step(carry, x, self.network.tensor(frame.recalled), number)
+            stored = self._stored(hidden, carry)
+        return Peek(self._read_out(hidden), hidden.numpy(force=True), stored, carry)
+
+    def put(self, lanes: Array, carry: Carry) -> None:
+        rows = self.network.tensor(lanes)
+        self.carry = map_carry(
+            lambda leaf, new: leaf.detach().index_copy(0, rows, torch.as_tensor(new).to(leaf)),
+            self.carry,
+            carry,
+        )
+
+    @property
+    def outputs(self) -> Array:
+        return np.array(self._outputs)
+
+    @torch.no_grad()
+    def latest(self) -> Latest:
+        hidden = self._hidden[-1]
+        opening = getattr(self._core, "opening", None)
+        gates = None
+        if opening and self.frames[-1].recalled.size:
+            gates = opening(*self._entered).numpy(force=True)
+        stored = self._stored(hidden, self.carry)
+        return Latest(self._outputs[-1], hidden.numpy(force=True), stored, gates)
+
+    def unroll(self, recalled: Tensor | None = None) -> Unrolled:
+        if not self._has_graph or recalled is not None:
+            return self.replay(self.record(), self._all, recalled)
+        self._has_graph = False  # going back through it frees it
+        hidden = torch.stack(self._hidden)
+        return Unrolled(hidden, self.network.read_out(hidden))
+
+    def replay(self, record: Record, lanes: Array, recalled: Tensor | None = None) -> Unrolled:
+        network = self.network
+        played = self._all if self._is_noisy else lanes  # noise depends on the batch's shape
+        rows = network.tensor(played)
+        frames = record.frames.of(played)
+        recalled = network.tensor(frames.recalled) if recalled is None else recalled[:, rows]
+        carry = map_carry(lambda leaf: leaf[rows], record.start)
+        x = self._core_inputs(frames)
+        if hasattr(self._core, "unroll") and not self._is_noisy:
+            hidden = self._core.unroll(carry, x, recalled, network.tensor(frames.fresh))
+        else:
+            steps = []
+            for t, (x_t, recalled_t) in enumerate(zip(x, recalled)):
+                carry = self._restarted(carry, frames.fresh[t])
+                h, carry = self._step(carry, x_t, recalled_t, record.first_step + t)
+                steps.append(h)
+            hidden = torch.stack(steps)
+        if len(played) > len(lanes):
+            hidden = hidden[:, network.tensor(lanes)]
+        return Unrolled(hidden, network.read_out(hidden))
+
+    def _core_inputs(self, frame: Frame) -> Tensor:
+        if self.network.encoder is None:
+            return self.network.tensor(np.concatenate([frame.inputs, frame.context], -1))
+        encoded = self.network.encode(frame.inputs)
+        return torch.cat([encoded, self.network.tensor(frame.context)], -1)
+
+    def _restarted(self, carry: Carry, fresh: Array) -> Carry:
+        if not fresh.any():
+            return carry
+        initial = self.network.initial(len(fresh))
+        if fresh.all():
+            return initial
+        where = self.network.tensor(fresh)
+        return map_carry(
+            lambda new, old: torch.where(where.view(-1, *[1] * (old.ndim - 1)), new, old),
+            initial,
+            carry,
+        )
+
+    def _step(self, carry: Carry, x: Tensor, recalled: Tensor, number: int) -> tuple[Tensor, Carry]:
+        with torch_seeded(self._seed + number, self._device):
+            return self._core.step(carry, x, recalled)
+
+    def _read_out(self, hidden: Tensor) -> Array:
+        weight, bias = self._head
+        return torch.addmm(bias, hidden.detach(), weight).numpy(force=True)
+
+    def _stored(self, hidden: Tensor, carry: Carry) -> Array:
+        stored = self._core.stored(carry) if hasattr(self._core, "stored") else hidden
+        return stored.numpy(force=True)
+
+    @cached_property
+    def _is_noisy(self) -> bool:
+        """Whether a step draws random numbers."""
+        network, frame = self.network, self.frames[-1]
+        with torch.no_grad(), network.buffers_kept(), torch_seeded(0, self._device) as generator:
+            before = generator.get_state()
+            carry = network.initial(self.lanes)
+            self._core.step(carry, self._core_inputs(frame), network.tensor(frame.recalled))
+            return not torch.equal(before, generator.get_state())
+
+    @contextmanager
+    def _not_training(self) -> Iterator[None]:
+        """So that what is stored is what evaluation would store."""
+        training = [module for module in self.network.core.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True

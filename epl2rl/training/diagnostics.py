@@ -1,0 +1,50 @@
+"""The signs of how learning is going, averaged between rows of metrics."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from epl2rl.agents.actor_critic import ActorCritic
+from epl2rl.maths.jit import Array
+from epl2rl.tasks import Step
+from epl2rl.training.system import System
+
+EVERY = 17  # rollouts to each that is examined: a prime, so as not to keep step with epochs
+SATURATED = 2.5  # beyond this, the slope of tanh is under 0.03
+
+
+class Diagnostics:
+    saved = ("sums", "counts")
+
+    def __init__(self) -> None:
+        self.sums: dict[str, float] = {}
+        self.counts: dict[str, int] = {}
+
+    def add(self, figures: Mapping[str, float]) -> None:
+        for name, value in figures.items():
+            self.sums[name] = self.sums.get(name, 0.0) + value
+            self.counts[name] = self.counts.get(name, 0) + 1
+
+    def take(self) -> dict[str, float]:
+        """The means since this was last called."""
+        means = {name: total / self.counts[name] for name, total in self.sums.items()}
+        self.sums = {}
+        self.counts = {}
+        return means
+
+    def watch(self, system: System, step: Step, signal: Array) -> None:
+        """One step of a rollout that is examined."""
+        if system.reward:
+            self.add({"intrinsic_size": float(np.abs(system.intrinsic(step, signal)).mean())})
+        if recurrent := system.recurrent:
+            _, _, cell, gates = recurrent.tape.latest()
+            self.add({"saturated": np.count_nonzero(np.abs(cell) > SATURATED) / cell.size})
+            if gates is not None:
+                self.add({"gate": float(gates.mean())})
+
+    def after_update(self, system: System, examined: bool) -> None:
+        recurrent = system.recurrent
+        if recurrent and recurrent.memory.dictionary is not None:
+            self.add({"hit_rate": recurrent.memory.hit_rate})
+        if examined and isinstance(system.agent, ActorCritic):
+            self.add(system.agent.diagnose())
