@@ -74,6 +74,7 @@ def _checkpoint_to_3(tree: Tree, config: Tree) -> None:
     *counts, episode_return = stream.pop("clock").T.copy()
     stream["inputs"] = {"clock": [count.astype(np.int64) for count in counts]}
     stream["tally"] |= {"totals": stream.pop("totals"), "episode_return": episode_return}
+    stream["visits_done"] = stream["epoch"] * len(stream["plan"][0]) + stream["visit"]
     task = stream["task"]
     if config["task"]["kind"] == "gym":
         task["wrappers"] = [{} for _ in task["taken"]]

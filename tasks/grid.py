@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from epl2rl.maths.jit import Array
+from epl2rl.maths.jit import Array, Settled
 from epl2rl.schema import InputError
 from epl2rl.tasks import grid_kernels as kernels
 from epl2rl.tasks.grid_kernels import GOAL, KEY, Drawn, Measures, Scoring, Tables, World
@@ -68,6 +68,9 @@ class Grid(Task):
         self._has_one_route = bool(config.episodes) and len(world.starts) == 1
         self._all = np.arange(lanes)
         self._ones = np.ones(lanes)
+        self._reset = Settled(kernels.reset)
+        self._step = Settled(kernels.step)
+        self._look = Settled(kernels.observe)
 
         rows = len(self._moves) * (2 if KEY in world.roles else 1)
         self.drawn = Drawn(
@@ -140,13 +143,13 @@ class Grid(Task):
         luck = self.rng.random((len(lanes), len(world.roles) + 1))  # the objects', and the start's
         if not self.spec.states:
             kernels.place(self.drawn.cells, lanes, world.places, world.moving, luck)
-        kernels.reset(
-            world, self.drawn, self.tables, self.scoring, lanes, luck[:, -1], self.row, self.state
+        self._reset.call(
+            world, self.drawn, self.tables, self.scoring, lanes, luck, self.row, self.state
         )
         return self._observe(lanes)
 
     def step(self, action: Array) -> Outcome:
-        reward, ended, rows = kernels.step(
+        reward, ended, rows = self._step.call(
             self.tables, self.scoring, action, self.row, self.state, len(self._moves)
         )
         if self.config.reward_noise:
@@ -158,7 +161,7 @@ class Grid(Task):
         return Outcome(self._observe(self._all), reward, terminated=ended, measures=measures)
 
     def _observe(self, lanes: Array) -> Array:
-        return kernels.observe(self.world, self.drawn.cells, self.row, lanes, self.spec.observation)
+        return self._look.call(self.world, self.drawn.cells, self.row, lanes, self.spec.observation)
 
     def render(self, lane: int) -> Array:
         """The whole truth: the agent blue, a key gold, gains green and losses red."""

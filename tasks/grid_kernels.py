@@ -125,7 +125,7 @@ def reset(
                 world.horizon,
                 world.respawns,
             )
-        row[b] = state[b] = free[int(luck[n] * count)]
+        row[b] = state[b] = free[int(luck[n, -1] * count)]
         scoring.steps[b] = 0
         scoring.episodes[b] += 1
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
-from epl2rl.maths.jit import Array, kernel
+from epl2rl.maths.jit import Array, Settled, kernel
 from epl2rl.schema import RunError
 from epl2rl.tasks.cues import Cues
 from epl2rl.tasks.inputs import Clock, Columns, Inputs, Rules, after_step
@@ -50,7 +50,7 @@ class Stream:
     only so many are scored; after `patience` steps, only as many visits as some lane has finished.
     """
 
-    saved = ("task", "tally", "inputs", "view", "plan", "epoch", "visit", "exposure")
+    saved = ("task", "tally", "inputs", "view", "plan", "epoch", "visit", "visits_done", "exposure")
 
     def __init__(
         self,
@@ -77,12 +77,14 @@ class Stream:
         self._steps = 0
         self._all = np.arange(lanes)
         self._never = np.zeros(lanes, bool)
+        self._action_type = np.float32 if self.spec.controls else np.int64
+        self._advance = Settled(_advance)
 
         self.planner = Planner(task, recurrence, cues, lanes, seeds)
         self.plan = Plan(*(part.copy() for part in self.planner[0]))  # each lane's current epoch
         self.inputs = Inputs(self.spec, lanes)
         self.tally = Tally(lanes, recurrence.visits, self.spec.episodes)
-        self.epoch, self.visit, self.exposure = np.zeros((3, lanes), np.int64)
+        self.epoch, self.visit, self.visits_done, self.exposure = np.zeros((4, lanes), np.int64)
         self.view = self._begin(
             rows=np.zeros((lanes, self.spec.inputs), np.float32),
             cue=self.plan.cue[0],
@@ -90,10 +92,6 @@ class Stream:
             starting=self._all,
             fresh=~self._never,
         )
-
-    @property
-    def visits_done(self) -> Array:
-        return self.epoch * self.recurrence.visits + self.visit
 
     @property
     def finished(self) -> bool:
@@ -110,14 +108,15 @@ class Stream:
 
     def step(self, action: Array) -> Step:
         before = self.view
+        action = np.ascontiguousarray(action, self._action_type)
         outcome = self.task.step(action.copy())
         reward, terminated, truncated = self._own_copies(outcome)
-        rows, episode_end, visit_over, any_end = _advance(
+        rows, episode_end, visit_over, any_end = self._advance.call(
             self.inputs.columns,
             self.inputs.rules,
             self.inputs.clock,
             self._all,
-            outcome.observation,
+            np.ascontiguousarray(outcome.observation, np.float32),
             action.reshape(self.lanes, -1),
             reward,
             terminated,
@@ -202,6 +201,7 @@ class Stream:
         """Take these lanes to their next visits. Returns where an epoch ended, [B]."""
         self.tally.forget_visits(lanes)
         self.visit[lanes] += 1
+        self.visits_done[lanes] += 1
         epoch_over = self.visit == len(self.plan.ids)
         if epoch_over.any():
             self.visit[epoch_over] = 0

@@ -16,7 +16,6 @@ from epl2rl.maths.policies import Categorical, Gaussian, Policy
 from epl2rl.maths.returns import lambda_returns
 from epl2rl.maths.schedule import second_half_decay
 from epl2rl.nets.bootstrap import Bootstrap
-from epl2rl.nets.fused import FusedTape
 from epl2rl.nets.network import Unrolled
 from epl2rl.nets.recurrent import Recurrent
 from epl2rl.schema import RunError
@@ -70,7 +69,7 @@ class ActorCritic(Agent):
         if config.prediction_weight:
             prediction = RewardPrediction(spec, config.prediction_weight, config.predict_blind)
             self._more_losses.append(prediction)
-        self._by_hand = isinstance(recurrent.tape, FusedTape) and not spec.controls
+        self._by_hand = recurrent.network.head.is_cpu and not spec.controls
         self._bootstrap = Bootstrap(recurrent, heads.values)
         self._learned_from: Batch | None = None
 

@@ -10,7 +10,7 @@ from epl2rl.agents import learner_kernels as kernels
 from epl2rl.agents.learner_kernels import ACTIVITY, Row, Rule
 from epl2rl.agents.learner_network import Shape
 from epl2rl.agents.restarting import RecallingConfig, Restarting
-from epl2rl.maths.jit import Array
+from epl2rl.maths.jit import Array, Settled
 from epl2rl.maths.policies import Categorical
 from epl2rl.schema import RunError
 from epl2rl.tasks import Spec, Step, View
@@ -83,6 +83,7 @@ class Learner(Restarting):
         most = MOST_FEATURES if config.hidden else 1
         self.active = np.zeros((lanes, rows, 2, 1 + most), np.uint16)
         self._scratch: Array = np.zeros(width, dtype)
+        self._act = Settled(kernels.act)
         self._no_state = np.zeros(lanes, np.int64)
 
     def begin(self) -> None:
@@ -103,7 +104,9 @@ class Learner(Restarting):
 
     def choose(self, view: View) -> Array:
         state = self._state(view)
-        kernels.act(self._shape, self.knowledge, view.inputs, state, self.log, self.active, self.t)
+        self._act.call(
+            self._shape, self.knowledge, view.inputs, state, self.log, self.active, self.t
+        )
         return self._policy.sample(self.log[:, self.t, ACTIVITY:], self.rng)
 
     def update(self, step: Step, signal: Array, view: View) -> None:

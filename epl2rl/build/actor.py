@@ -51,7 +51,7 @@ def build_actor(
         keeps_graph = one_pass and not hasattr(network.core, "unroll")
         tape = TorchTape(network, arena.lanes, keeps_graph, seed=torch_seed(config, "core"))
     optimiser: Optimiser | None = None
-    if learns and (isinstance(tape, FusedTape) or config.trains_reward):
+    if learns and (config.device == "cpu" or config.trains_reward):
         optimiser = Adam(modules.parameters(), own.clip)
     elif learns:
         optimiser = TorchAdam(modules.parameters(), own.clip)

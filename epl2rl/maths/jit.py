@@ -79,9 +79,24 @@ def parallel_kernel(function: Kernel) -> Kernel:
     return call
 
 
+class Settled:
+    """A kernel for a caller whose arguments' types never change, which are looked at only once.
+
+    On small batches, working out the types of named tuples takes longer than the kernel does.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self.call: Kernel = self._first_call
+
+    def _first_call(self, *arguments: Any) -> Any:
+        self.call = self._kernel.compile(tuple(map(numba.typeof, arguments)))
+        return self.call(*arguments)
+
+
 def _compiler(function: Kernel, **options: Any) -> Any:
     compiler = numba.njit(cache=CACHED, **OPTIONS, **options)(function)
-    if CACHED and not numba.config.DISABLE_JIT:
+    if CACHED:
         # Numba would watch only the kernel's own file, though it compiles in all that it calls.
         compiler._cache._cache_file._source_stamp = _stamp(Path(inspect.getfile(function)))
     return compiler

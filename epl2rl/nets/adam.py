@@ -1,4 +1,4 @@
-"""Adam as one kernel: for lanes that are separate learners, for shaping, and for the fused tape."""
+"""Adam as one kernel: for lanes that are separate learners, for shaping, and for speed on a CPU."""
 
 from collections.abc import Iterable
 

@@ -50,8 +50,12 @@ class Network(nn.Module):
 
     def tensor(self, array: Array | Tensor) -> Tensor:
         """On the network's device, and if it is not whole numbers, in its precision."""
-        tensor = torch.as_tensor(array)
-        return tensor.to(self.head if tensor.is_floating_point() else self.head.device)
+        head = self._parameters["head"]  # several times faster than the attribute
+        assert head is not None
+        tensor = array if isinstance(array, Tensor) else torch.from_numpy(array)
+        if tensor.dtype is head.dtype and head.is_cpu:
+            return tensor
+        return tensor.to(head if tensor.is_floating_point() else head.device)
 
     def initial(self, lanes: int) -> Carry:
         return map_carry(self.tensor, self.as_core().initial(lanes))
@@ -61,7 +65,8 @@ class Network(nn.Module):
         return rows if self.encoder is None else self.encoder(rows)
 
     def read_out(self, hidden: Tensor) -> Tensor:
-        return hidden @ self.head[:-1] + self.head[-1]
+        weight, bias = self.head.split([self.hidden, 1])
+        return torch.addmm(bias, hidden.flatten(0, -2), weight).unflatten(0, hidden.shape[:-1])
 
     @contextmanager
     def buffers_kept(self) -> Iterator[None]:

@@ -26,6 +26,7 @@ class TorchTape(Tape):
     ) -> None:
         super().__init__(network, lanes)
         self._core = network.as_core()
+        self._encoder = network.encoder
         self._seed = seed
         self._all = np.arange(lanes)
         self._keeps_graph = keeps_graph and network.encoder is None
@@ -41,7 +42,7 @@ class TorchTape(Tape):
         self._hidden: list[Tensor] = []
         self._outputs: list[Array] = []
         self._has_graph = self._keeps_graph and self.network.training
-        self._head = self.network.head.detach().split([self.network.hidden, 1])
+        self._head = self.network.head.numpy(force=True)
 
     def step(self, frame: Frame) -> Array:
         with torch.set_grad_enabled(self._has_graph):
@@ -116,7 +117,7 @@ class TorchTape(Tape):
         return Unrolled(hidden, network.read_out(hidden))
 
     def _core_inputs(self, frame: Frame) -> Tensor:
-        if self.network.encoder is None:
+        if self._encoder is None:
             return self.network.tensor(np.concatenate([frame.inputs, frame.context], -1))
         encoded = self.network.encode(frame.inputs)
         return torch.cat([encoded, self.network.tensor(frame.context)], -1)
@@ -139,8 +140,7 @@ class TorchTape(Tape):
             return self._core.step(carry, x, recalled)
 
     def _read_out(self, hidden: Tensor) -> Array:
-        weight, bias = self._head
-        return torch.addmm(bias, hidden.detach(), weight).numpy(force=True)
+        return hidden.numpy(force=True) @ self._head[:-1] + self._head[-1]
 
     def _stored(self, hidden: Tensor, carry: Carry) -> Array:
         stored = self._core.stored(carry) if hasattr(self._core, "stored") else hidden
