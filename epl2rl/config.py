@@ -38,6 +38,7 @@ from epl2rl.tasks.two_step import TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
 OWN = "module:factory"
+FOR_SHAPING = {"algorithm": "a2c", "optimiser": "adam", "normalise": False}  # its one plain step
 LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
 # The class of each section, by its `kind`. The first is the default.
 KINDS: dict[str, dict[str, type[Section]]] = {
@@ -136,6 +137,11 @@ class Config(Section):
         task, memory = given.get("task"), given.get("memory", {})
         if isinstance(task, dict) and isinstance(memory, dict) and task.get("kind") == "gym":
             given = given | {"memory": {"metric": "l2"} | memory}  # cues may differ only in length
+        agent, reward = given.get("agent", {}), given.get("reward")
+        if isinstance(agent, dict) and isinstance(reward, dict):
+            recurrent = agent.get("kind", "recurrent") == "recurrent"
+            if recurrent and reward.get("kind") == "learned" and not reward.get("load"):
+                given = given | {"agent": FOR_SHAPING | agent}
         unset = given.get("steps") is None and given.get("epochs") is None
         return given | {"steps": 6_400_000} if unset else given
 

@@ -65,8 +65,8 @@ def _task(task: TaskConfig) -> Iterator[Rule]:
             yield "nuisance_scale", "without task.nuisance"
     if isinstance(task, GymConfig) and task.cued_by_observation:
         yield "bits", "where the cue is an observation"
-    if isinstance(task, GymConfig) and task.variants:
-        yield "fresh_noise", "with task.variants, whose noise is always fresh"
+    if isinstance(task, GymConfig) and (task.variants or task.keep or task.seed_option):
+        yield "fresh_noise", "with task.variants, keep or seed_option, whose noise is always fresh"
     if isinstance(task, GridConfig) and not task.swap:
         yield "swap_every", "without task.swap"
 

@@ -40,7 +40,7 @@ def upgrade_checkpoint(tree: Tree, config: Tree) -> Tree:
 
 def _config_to_3(config: Tree) -> None:
     """Any noise in the cues meant reading the nearest entry and appending, whatever the radii;
-    and evaluation always played whole epochs."""
+    evaluation always played whole epochs; and the recurrent agent was a bare core under Adam."""
     task, memory = config["task"], config["memory"]
     examples = task.get("kind") == "classes" and (task.get("nuisance") or task.get("data"))
     never_exact = examples or memory.get("learned_keys")
@@ -55,6 +55,10 @@ def _config_to_3(config: Tree) -> None:
             memory.pop(radius, None)
     if task.get("kind") == "gym":
         config["eval"]["steps"] = 10**13
+        task |= {"masks": False, "stacked_frames": False, "open_bounds": False}
+    agent = config.get("agent", {})
+    if agent.get("kind") == "recurrent":
+        agent |= {"layers": False, "normalise": False, "optimiser": "adam"}
 
 
 def _checkpoint_to_2(tree: Tree, config: Tree) -> None:
@@ -75,9 +79,11 @@ def _checkpoint_to_3(tree: Tree, config: Tree) -> None:
     stream["inputs"] = {"clock": [count.astype(np.int64) for count in counts]}
     stream["tally"] |= {"totals": stream.pop("totals"), "episode_return": episode_return}
     stream["visits_done"] = stream["epoch"] * len(stream["plan"][0]) + stream["visit"]
+    stream["view"].append(None)  # it had no mask
     task = stream["task"]
     if config["task"]["kind"] == "gym":
         task["wrappers"] = [{} for _ in task["taken"]]
+        task["measures"] = {}
         task["earned"] = np.full(len(task["taken"]), np.nan)
     if config["task"]["kind"] == "grid":
         optimum, shortest, *counts = task.pop("books").T.copy()

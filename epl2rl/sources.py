@@ -21,7 +21,9 @@ MAX_BYTES = 1_000_000
 IMPORTING = (
     "task.kind",
     "task.env",
+    "task.optimum",
     "eval.task.env",
+    "eval.task.optimum",
     "agent.core",
     "agent.losses",
     "memory.eviction",

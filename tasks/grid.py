@@ -49,6 +49,7 @@ def spec_of(config: GridConfig, world: World) -> Spec:
         steps=config.visit_steps,
         episodes=config.episodes,
         episode_steps=config.episode_steps,
+        one_hots=((0, width),),
         states=0 if shown else size,
         reward_bounds=(float(min(payouts)), float(max(*payouts, min(payouts) + 1e-6))),
     )

@@ -1,9 +1,11 @@
 """How a Gymnasium environment is made into recurring tasks."""
 
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from epl2rl.schema import InputError
 from epl2rl.tasks.config import BarcodedConfig
 
 
@@ -19,6 +21,11 @@ class GymConfig(BarcodedConfig):
     """Reset options, one of which is a task. Unset: a task is a seed."""
     fresh_noise: bool = True
     """Reseed the environment after a seeded reset. Turn off if it draws its task later."""
+    keep: tuple[str, ...] = ()
+    """Attributes of the environment that are the task, such as its goal. They are taken from a
+    seeded reset and put back after a fresh one, so that the start differs on each visit."""
+    seed_option: str | None = None
+    """Give the task's seed as this option of `reset`, whose own seed is then fresh each time."""
     cue: Literal["barcode", "observation"] = "barcode"
     """Cue a task by a barcode, or by its first observation."""
     cue_key: str | None = None
@@ -27,10 +34,37 @@ class GymConfig(BarcodedConfig):
     """Episodes in a visit."""
     episode_steps: PositiveInt = 10_000
     """A time limit, beside any of the environment's own."""
-    truncation_ends: bool = False
+    truncation_ends: bool = True
     """Take a truncation for the natural end, with no value still to come."""
+    masks: bool = True
+    """Obey any `action_mask` in the observation or in `info`, or an `action_masks()` method."""
+    measures: tuple[str, ...] = ()
+    """Numeric keys of `info` to sum over each visit. Success is measured without being named."""
+    optimum: float | str | None = None
+    """An episode's best expected return, for regret: a number, a key of the `info` of `reset`,
+    or module:function of the environment just after it."""
+    stacked_frames: bool = True
+    """Take an image's short leading axes for frames. If not, only up to 4 channels come first."""
+    open_bounds: bool = True
+    """Give actions with one bound, none, or bounds 20,000 apart a scale that grows from 1. If
+    not, they are stretched to any two bounds and otherwise clipped."""
     reward_scale: PositiveFloat = 1.0
     """The agent sees and learns from rewards times this. Scores are not scaled."""
+
+    @field_validator("optimum", mode="before")
+    @classmethod
+    def _number_as_typed(cls, given: Any) -> Any:
+        with suppress(TypeError, ValueError):
+            return float(given)
+        return given
+
+    @model_validator(mode="after")
+    def _one_kind_of_task(self) -> Self:
+        if sum(map(bool, (self.variants, self.keep, self.seed_option))) > 1:
+            raise InputError("set only one of variants, keep and seed_option")
+        if taken := {"return", "regret", "success", "visits"} & set(self.measures):
+            raise InputError(f"measures: {taken.pop()!r} is the name of one of our own")
+        return self
 
     @property
     def cued_by_observation(self) -> bool:

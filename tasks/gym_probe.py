@@ -49,15 +49,15 @@ class Probe:
         rewards: list[Array] = []
         persistence = script % 4 / 4  # a repeated action travels farther
         with _global_generators(SEEDS):
-            action = random_actions(task.spec, 1, chooser)
+            action = random_actions(task.spec, 1, chooser, task.mask)
             while len(rewards) < steps:
                 outcome = task.step(action)
                 observations.append(outcome.observation)
                 rewards.append(outcome.reward)
                 if np.any(outcome.terminated) or np.any(outcome.truncated):
                     break
-                if chooser.random() >= persistence:
-                    action = random_actions(task.spec, 1, chooser)
+                if chooser.random() >= persistence or task.mask is not None:
+                    action = random_actions(task.spec, 1, chooser, task.mask)
         self.steps += len(rewards)
         return Episode(np.concatenate(observations), np.concatenate(rewards))
 
@@ -102,7 +102,7 @@ class Probe:
         with _global_generators(0):
             before = _global_state()
             self.task.reset(LANE)
-            self.task.step(random_actions(self.task.spec, 1, default_rng(0)))
+            self.task.step(random_actions(self.task.spec, 1, default_rng(0), self.task.mask))
             return _global_state() != before
 
     def distinct_tasks(self) -> int:

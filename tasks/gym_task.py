@@ -1,6 +1,7 @@
 """Any Gymnasium environment as a family of recurring tasks."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
@@ -13,6 +14,7 @@ from numpy.random import Generator, default_rng
 from epl2rl.maths.jit import Array
 from epl2rl.schema import InputError, RunError
 from epl2rl.tasks.gym_config import GymConfig
+from epl2rl.tasks.gym_info import InfoMeasures, Masks
 from epl2rl.tasks.spaces import Spaces
 from epl2rl.tasks.task import Outcome, Spec, Task
 from epl2rl.tasks.wrapper_state import WrapperState
@@ -24,7 +26,12 @@ class GymTask(Task):
     """An environment for each lane. Its state is a record of each episode so far, to replay."""
 
     def __init__(
-        self, config: GymConfig, make: Callable[[], Any], lanes: int, rng: Generator
+        self,
+        config: GymConfig,
+        make: Callable[[], Any],
+        lanes: int,
+        rng: Generator,
+        optimum: Callable[[Any], float] | None = None,
     ) -> None:
         self.config = config
         self.rng = rng
@@ -44,13 +51,17 @@ class GymTask(Task):
             episodes=config.episodes,
             reward_bounds=(-1 / config.reward_scale, 1 / config.reward_scale),
             reward_scale=config.reward_scale,
+            one_hots=tuple(self.spaces.observations.one_hots),
             cue=self.spaces.cue_width,
             images=tuple(self.spaces.observations.images),
         )
+        self.measures = InfoMeasures(config, lanes, optimum)
+        self._masks = Masks(self.envs, self.spec.choices) if config.masks else None
         self.task, self.noise = np.zeros((2, lanes), np.int64)
         # Each lane's episode so far: its wrappers as it began, its actions, and where they led.
         self._began_with: list[dict[str, Array]] = [{} for _ in range(lanes)]
-        self._taken: list[list[Any]] = [[] for _ in range(lanes)]
+        self._actions = deque[Array]()  # of all lanes, for as long as the oldest episode has lasted
+        self._length = np.zeros(lanes, np.int64)
         self._earned = np.zeros(lanes)
         self._latest: list[Any] = [None] * lanes
 
@@ -76,25 +87,39 @@ class GymTask(Task):
     def reset(self, lanes: Array) -> Array:
         self.noise[lanes] = self.rng.integers(2**31, size=len(lanes))
         with self._blame():
-            return self.spaces.observations([self._reset(lane) for lane in lanes])
+            observation = self.spaces.observations([self._reset(lane) for lane in lanes.tolist()])
+        for _ in range(len(self._actions) - self._length.max()):
+            self._actions.popleft()
+        return observation
 
     def _reset(self, lane: int) -> Any:
         env = self.envs[lane]
         task = int(self.task[lane])
         noise = int(self.noise[lane])
         self._began_with[lane] = self.wrappers[lane].get()
-        if self.config.variants:
-            given = env.reset(seed=noise, options=deepcopy(self.config.variants[task]))
+        config = self.config
+        if config.variants:
+            seen, info = _reset(env, noise, deepcopy(config.variants[task]))
+        elif config.seed_option:
+            seen, info = _reset(env, noise, {config.seed_option: task})
+        elif config.keep:
+            _reset(env, task)
+            kept = {name: deepcopy(env.get_wrapper_attr(name)) for name in config.keep}
+            seen, info = _reset(env, noise)
+            for name, value in kept.items():
+                env.set_wrapper_attr(name, value)
         else:
-            given = env.reset(seed=task)
-            if self.config.fresh_noise:
+            seen, info = _reset(env, task)
+            if config.fresh_noise:
                 env.unwrapped.np_random = default_rng(noise)
-        if not (isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)):
-            raise InputError("its reset must give (observation, info), as Gymnasium's does")
-        self._latest[lane] = given[0]
-        self._taken[lane] = []
+        self._latest[lane] = seen
+        self._length[lane] = 0
         self._earned[lane] = 0
-        return self._latest[lane]
+        self.measures.begin(lane, env, info)
+        if self._masks:
+            self._masks.begin(lane, seen, info)
+            self.mask = self._masks.flags
+        return seen
 
     def cue(self, lanes: Array) -> Array | None:
         return self.spaces.cues([self._latest[lane] for lane in lanes])
@@ -106,7 +131,7 @@ class GymTask(Task):
                 raise InputError(
                     "its step must give (observation, reward, terminated, truncated, info)"
                 )
-            seen, rewards, terminated, truncated, _ = zip(*results, strict=True)
+            seen, rewards, terminated, truncated, infos = zip(*results, strict=True)
             self._latest = list(seen)
             observation = self.spaces.observations(seen)
             reward = _one_each(rewards, np.float32, "reward")
@@ -114,13 +139,18 @@ class GymTask(Task):
             cut = _one_each(truncated, bool, "truncated flag")
             if not np.isfinite(reward).all():
                 raise RunError("it gave a reward that is NaN or infinite")
+            self._length += 1
+            late = self._length >= self.config.episode_steps
+            over = ended | cut | late
+            measures = self.measures.step(infos, reward, over)
+            if self._masks and self.mask is not None:
+                for lane in np.flatnonzero(~over).tolist():
+                    self._masks.read(lane, seen[lane], infos[lane])
         self._earned += reward
-        for taken, own in zip(self._taken, action.tolist()):
-            taken.append(own)
+        self._actions.append(action)
         if self.config.truncation_ends:
             ended |= cut
-        late = np.array([len(taken) for taken in self._taken]) >= self.config.episode_steps
-        return Outcome(observation, reward, terminated=ended, truncated=cut | late)
+        return Outcome(observation, reward, ended, truncated=cut | late, measures=measures)
 
     def render(self, lane: int) -> Array | None:
         with self._blame(InputError), suppress(NotImplementedError):
@@ -137,13 +167,16 @@ class GymTask(Task):
                 state.freeze()
 
     def state_dict(self) -> dict[str, Any]:
-        kind = np.float32 if self.spec.controls else np.int64
+        actions = np.array(self._actions)
         return {
             "rng": self.rng,
             "task": self.task,
             "noise": self.noise,
             "wrappers": self._began_with,
-            "taken": [np.array(own, kind) for own in self._taken],
+            "taken": [
+                actions[-n:, lane] if n else np.zeros(0) for lane, n in enumerate(self._length)
+            ],
+            "measures": self.measures,
             "earned": self._earned,
             "seen": self.spaces.observations(self._latest),
         }
@@ -156,6 +189,8 @@ class GymTask(Task):
             for lane, taken in enumerate(state["taken"]):
                 self.wrappers[lane].set(state["wrappers"][lane])
                 self._replay(lane, taken)
+            self._actions = _side_by_side(state["taken"])
+            self.measures.load_state_dict(state["measures"])
             same = np.array_equal(self.spaces.observations(self._latest), state["seen"])
         if not same or (np.abs(self._earned - state["earned"]) > 0).any():  # NaN: not recorded
             log.warning(
@@ -165,15 +200,35 @@ class GymTask(Task):
     def _replay(self, lane: int, taken: Array) -> None:
         self._reset(lane)
         for action in self.spaces.actions(taken):
-            self._latest[lane], reward, terminated, truncated, _ = self.envs[lane].step(action)
+            seen, reward, terminated, truncated, info = self.envs[lane].step(action)
+            self._latest[lane] = seen
             self._earned[lane] += _one_each([reward], np.float32, "reward")[0]
             if terminated or truncated:  # only where the environment is not deterministic
                 self._reset(lane)
-        self._taken[lane] = taken.tolist()
+            elif self._masks and self.mask is not None:
+                self._masks.read(lane, seen, info)
+        self._length[lane] = len(taken)
 
     def close(self) -> None:
         while self.envs:
             self.envs.pop().close()
+
+
+def _reset(env: Any, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+    given = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
+    if not (isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)):
+        raise InputError("its reset must give (observation, info), as Gymnasium's does")
+    return given
+
+
+def _side_by_side(taken: list[Array]) -> deque[Array]:
+    """Each lane's actions as rows of all lanes', ending together."""
+    longest = max(taken, key=len)
+    rows = np.zeros((len(longest), len(taken), *longest.shape[1:]), longest.dtype)
+    for lane, own in enumerate(taken):
+        if len(own):
+            rows[-len(own) :, lane] = own
+    return deque(rows)
 
 
 def _one_each(values: Any, kind: type, what: str) -> Array:

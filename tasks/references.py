@@ -63,10 +63,14 @@ INDICES: dict[str, Callable[[Array, Array, Generator], Array]] = {
 }
 
 
-def random_actions(spec: Spec, lanes: int, rng: Generator) -> Array:
+def random_actions(spec: Spec, lanes: int, rng: Generator, mask: Array | None = None) -> Array:
     if spec.controls:
         return rng.uniform(-1, 1, (lanes, spec.controls)).astype(np.float32)
-    action = (rng.random((lanes, len(spec.choices))) * spec.choices).astype(int)
+    if mask is None:
+        action = (rng.random((lanes, len(spec.choices))) * spec.choices).astype(int)
+    else:
+        parts = np.split(rng.random(mask.shape) + mask, np.cumsum(spec.choices)[:-1], 1)
+        action = np.column_stack([part.argmax(1) for part in parts])
     return action[:, 0] if len(spec.choices) == 1 else action
 
 
@@ -108,7 +112,7 @@ def play_reference(
     spec, lanes = stream.spec, np.arange(stream.lanes)
     if name == "random":
         while not stream.finished:
-            stream.step(random_actions(spec, len(lanes), rng))
+            stream.step(random_actions(spec, len(lanes), rng, stream.view.mask))
             if report:
                 report(stream)
         return stream.tally

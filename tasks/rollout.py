@@ -37,5 +37,9 @@ class Rollout:
         return np.array([step.before.inputs for step in self.steps])
 
     @property
+    def masks(self) -> Array:
+        return np.array([step.before.mask for step in self.steps])
+
+    @property
     def bonus(self) -> Array:
         return np.array(self.signals) - self["reward"]

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from epl2rl.schema import InputError, RunError
 from epl2rl.tasks.gym_config import GymConfig
 
 WORDS, MAX_WIDTH = 32, 1_000_000  # buckets for a text's words; floats in an observation
+WIDE = 2e4  # bounds this far apart stand for none
 
 
 class Spaces:
@@ -19,12 +21,14 @@ class Spaces:
 
     def __init__(self, env: Any, config: GymConfig) -> None:
         space = env.observation_space
-        self.observations = Observations(space)
-        self.actions = Actions(env.action_space)
+        self.observations = Observations(space, config.stacked_frames)
+        self.actions = Actions(env.action_space, config.open_bounds)
         self._key = key = config.cue_key
         if key is not None and not (isinstance(space, spaces.Dict) and key in space.spaces):
             raise InputError(f"its observation has no key {key!r} for task.cue_key")
-        self._cues = self.observations if key is None else Observations(space[key])
+        self._cues = (
+            self.observations if key is None else Observations(space[key], config.stacked_frames)
+        )
         self.cue_width = self._cues.width if config.cued_by_observation else 0
 
     def cues(self, first: Sequence[Any]) -> Array:
@@ -35,8 +39,10 @@ class Spaces:
 class Observations:
     """Discrete parts become one-hots, byte images [0, 1], and text a bag of hashed words."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
+    def __init__(self, space: spaces.Space[Any], stacked_frames: bool = True) -> None:
         self.space = space
+        self._stacked_frames = stacked_frames
+        self.one_hots: list[tuple[int, int]] = []
         self.width = 0
         self.images: list[tuple[int, tuple[int, ...]]] = []
         self._leaves: list[tuple[tuple[Any, ...], Callable[[list[Any]], Array]]] = []
@@ -61,20 +67,26 @@ class Observations:
             width, encode = WORDS, _words
         else:
             raise InputError(f"the observation space {type(space).__name__} is not supported")
+        if not isinstance(space, spaces.Box):
+            self.one_hots.append((self.width, self.width + width))
         self._leaves.append((path, encode))
         self.width += width
 
     def _numbers(self, space: Any) -> Callable[[list[Any]], Array]:
         shape, is_bytes = space.shape, space.dtype == np.uint8
-        scale = np.maximum(space.high, 1).astype(np.float32) if is_bytes else np.float32(1)
-        first = len(shape) == 3 and shape[0] <= 4 < shape[2]  # channels first
-        picture = (*shape[1:], shape[0]) if first else (*shape, 1)[:3]
-        if (len(shape) == 3 or (len(shape) == 2 and is_bytes)) and min(picture[:2]) > 4:
-            self.images.append((self.width, picture))
+        scale = np.maximum(space.high, 1).astype(np.float32) if is_bytes else None
+        axes = _picture_axes(shape, is_bytes, self._stacked_frames)
+        if axes is not None:
+            height, width = (shape[axis] for axis in axes)
+            self.images.append((self.width, (height, width, prod(shape) // (height * width))))
 
         def encode(values: list[Any]) -> Array:
-            rows = np.array(values, np.float32).reshape(len(values), *shape) / scale
-            return (np.moveaxis(rows, 1, -1) if first else rows).reshape(len(values), -1)
+            rows = np.array(values, np.float32).reshape(len(values), *shape)
+            if scale is not None:
+                rows /= scale
+            if axes is not None:
+                rows = np.moveaxis(rows, [axis + 1 for axis in axes], [1, 2])
+            return rows.reshape(len(values), -1)
 
         return encode
 
@@ -85,10 +97,23 @@ class Observations:
             for key in path:
                 values = [value[key] for value in values]
             parts.append(encode(values))
-        rows = np.ascontiguousarray(np.concatenate(parts, 1))
+        rows = np.ascontiguousarray(np.concatenate(parts, 1) if len(parts) > 1 else parts[0])
         if not np.isfinite(rows).all():
             raise RunError("it gave an observation that is NaN or infinite")
         return rows
+
+
+def _picture_axes(shape: tuple[int, ...], is_bytes: bool, stacked: bool) -> tuple[int, int] | None:
+    """Of an image's height and width; its other axes are channels and frames."""
+    if len(shape) == 2 and is_bytes:
+        first = 0
+    elif len(shape) == 3 and not stacked:
+        first = 1 if shape[0] <= 4 < shape[2] else 0
+    elif len(shape) in (3, 4) and stacked:  # the two neighbours whose shorter side is the longest
+        first = max(range(len(shape) - 1), key=lambda n: min(shape[n : n + 2]))
+    else:
+        return None
+    return (first, first + 1) if min(shape[first : first + 2]) > 4 else None
 
 
 def _options(space: Any) -> Array:
@@ -117,18 +142,27 @@ def _words(texts: list[str]) -> Array:
 
 
 class Actions:
-    """Continuous actions are clipped to [-1, 1] and stretched to the bounds, if there are two."""
+    """A control of -1 to 1 is stretched to its bounds. With `open_bounds`, one that lacks a bound
+    is sinh of itself, or beside a bound that is near 0 or past it, exp of itself away from that."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, open_bounds: bool = True) -> None:
         self.space = space
         self.choices: tuple[int, ...] = ()
         self.controls = 0
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self.choices = tuple(_options(space).tolist())
         elif isinstance(space, spaces.MultiBinary):
-            self.choices = (2,) * int(np.prod(space.shape))
+            self.choices = (2,) * prod(space.shape)
         elif isinstance(space, spaces.Box):
-            self.controls = int(np.prod(space.shape))
+            self.controls = prod(space.shape)
+            self._low, self._high = space.low.astype(float), space.high.astype(float)
+            self._bounded = space.bounded_below & space.bounded_above
+            if open_bounds:
+                self._bounded &= self._high / 2 - self._low / 2 < WIDE / 2
+            self._opens = open_bounds and not self._bounded.all()
+            low = np.where(self._bounded, self._low, -1.0)
+            high = np.where(self._bounded, self._high, 1.0)
+            self._middle, self._reach = low / 2 + high / 2, high / 2 - low / 2
         else:
             raise InputError(f"the action space {type(space).__name__} is not supported")
 
@@ -139,8 +173,16 @@ class Actions:
             return (action + space.start).tolist()
         if not self.controls:
             return list((action + getattr(space, "start", 0)).astype(space.dtype))
-        bounded = space.bounded_below & space.bounded_above
-        low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-        action = np.where(bounded, low + (action + 1) / 2 * (high - low), action)
-        action = action if space.dtype.kind == "f" else np.rint(action)
-        return list(action.clip(space.low, space.high).astype(space.dtype))
+        value = self._middle + self._reach * action
+        if self._opens:
+            value = np.where(self._bounded, value, self._open(action.clip(-40, 40)))
+        value = value if space.dtype.kind == "f" else np.rint(value)
+        return list(value.clip(self._low, self._high).astype(space.dtype))
+
+    def _open(self, action: Array) -> Array:
+        value = np.sinh(action)
+        for bound, away in ((self._low, 1), (self._high, -1)):
+            near = away * bound > -1
+            edge = np.where(near, bound, 0)
+            value = np.where(near, edge + away * np.exp(away * action), value)
+        return value

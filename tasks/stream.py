@@ -26,6 +26,7 @@ class View(NamedTuple):
     cue: Array  # [B, parts, D]
     fresh: Array  # [B] what was learned so far is dropped
     starting: Array  # the lanes whose visit begins
+    mask: Array | None = None  # [B, sum(spec.choices)] the actions allowed, where not all are
 
 
 class Step(NamedTuple):
@@ -145,7 +146,7 @@ class Stream:
                 epoch_ending = epoch_over.nonzero()[0]
             self.view = self._begin(rows.copy(), before.cue, resetting, ending, fresh=visit_end)
         else:
-            self.view = View(rows, state, before.cue, fresh=self._never, starting=NOBODY)
+            self.view = View(rows, state, before.cue, self._never, NOBODY, self._mask())
         self._steps += 1
         if self._steps == self._patience and self.quota is not None:
             self.quota = min(self.quota, max(1, int(self.visits_done.max())))
@@ -194,6 +195,17 @@ class Stream:
     def _state(self) -> Array | None:
         return None if self.task.state is None else self.task.state.copy()
 
+    def _mask(self) -> Array | None:
+        if self.task.mask is None:
+            return None
+        mask = np.array(self.task.mask, bool)
+        if mask.shape != (self.lanes, sum(self.spec.choices)):
+            raise RunError(f"a mask of actions needs {sum(self.spec.choices)} flags in each lane")
+        starts = np.cumsum([0, *self.spec.choices])[:-1]
+        if not np.logical_or.reduceat(mask, starts, 1).all():
+            raise RunError("a mask of actions allows none, in an episode that has not ended")
+        return mask
+
     def _scored(self, lanes: Array) -> Array:
         return lanes if self.quota is None else lanes[self.visits_done[lanes] < self.quota]
 
@@ -234,7 +246,7 @@ class Stream:
         self.tally.episode_return[resetting] = 0
         if starting.size and self.spec.cue:
             cue[starting, 0] += self.task.cue(starting)
-        return View(rows, self._state(), cue, fresh, starting)
+        return View(rows, self._state(), cue, fresh, starting, self._mask())
 
 
 @kernel

@@ -27,6 +27,7 @@ class Spec:
     # If true an epoch is one long visit, and what is cued, stored and scored is each trial in it.
     trials: bool = False
     images: tuple[tuple[int, tuple[int, ...]], ...] = ()  # offset and (height, width, channels)
+    one_hots: tuple[tuple[int, int], ...] = ()  # start and stop of columns that are not readings
     cue: int = 0  # width of `Task.cue`, for a task that brings its own cues
 
     def __post_init__(self) -> None:
@@ -57,6 +58,7 @@ class Task(ABC):
 
     spec: Spec
     state: Array | None = None  # [B] each lane's visible state, where `spec.states` is set
+    mask: Array | None = None  # [B, sum(spec.choices)] the actions allowed now, if not all are
     distinct = 0  # how many different tasks there are, if an epoch could run out of them
     lockstep = False  # whether all lanes must begin their visits together
 

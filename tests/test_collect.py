@@ -52,7 +52,9 @@ def by_definition(agent):
         x = torch.cat([network.encode(inputs), context], 1)
         state = network.core(x, tuple(part * ~fresh[:, None] for part in state), recalled)
         hidden.append(state[0])
-    return Unrolled(torch.stack(hidden), network.read_out(torch.stack(hidden)))
+    return Unrolled(
+        torch.stack(hidden), network.read_out(torch.stack(hidden), network.encode(frames.inputs))
+    )
 
 
 @pytest.mark.parametrize("fused", [True, False])

@@ -207,13 +207,15 @@ class BatchedAgent:
             )
             self._make_room()
             self._recurrent.write(
-                self._rows, self._cue, np.intersect1d(self._memory.writers(step), lanes)
+                self._actor.prepare(self._rows),
+                self._cue,
+                np.intersect1d(self._memory.writers(step), lanes),
             )
         return seen
 
     def _act(self, lanes: Array, fresh: Array) -> Array:
         if lanes.size:
-            taken = self._recurrent.peek(self._rows, lanes, fresh)
+            taken = self._recurrent.peek(self._actor.prepare(self._rows), lanes, fresh)
             self._recurrent.tape.put(lanes, taken.carry)
             self._action[lanes] = self._actor.choose(taken.outputs)
         return self._translation.actions(self._action[lanes])

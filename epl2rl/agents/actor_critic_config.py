@@ -31,25 +31,32 @@ class ActorCriticConfig(AgentConfig):
     """Units in the core."""
     gate: Gate = "learned"
     """The reinstatement gate: one per unit, one for all units, or held open or closed."""
-    forget_bias: float = 1.0
-    """Initial bias of the forget gate."""
+    forget_bias: float | None = None
+    """Initial bias of the forget gate. Unset: spread over the units, for all time scales."""
+    layers: bool = True
+    """Put a normalised ReLU layer over all inputs before the core, and another after it."""
+    normalise: bool = True
+    """Standardise observations, rewards and returns by running statistics."""
     encoder: int = Field(0, ge=0, le=8192)
-    """Width of a layer that encodes observations. 0 is none, or 64 if there are images."""
+    """Width of the first layer; 0 is `hidden`. Without `layers`, that of one over observations
+    alone; 0 is none, or 64 if there are images."""
     fused: bool = True
     """Use the fused kernels for the LSTM cores on a CPU, rather than plain torch."""
-    algorithm: Literal["a2c", "ppo"] = "a2c"
+    algorithm: Literal["a2c", "ppo"] = "ppo"
     """How a rollout becomes an update."""
+    optimiser: Literal["muon", "adam"] = "muon"
+    """Muon on the hidden matrices and Adam on the rest, or Adam on all."""
     rollout: PositiveInt | None = None
     """Steps between updates. Unset: a visit if its length is fixed and at most 100, else 32."""
-    learning_rate: PositiveFloat = 0.01
-    """Adam's step size, decayed to zero over the second half of the run."""
-    discount: float = Field(0.9, ge=0, le=1)
+    learning_rate: PositiveFloat = 0.003
+    """The step size, decayed to zero over the second half of the run."""
+    discount: float = Field(0.95, ge=0, le=1)
     """Discount of the return, which runs to the end of the visit."""
     lam: float = Field(0.8, ge=0, le=1)
     """Lambda of generalised advantage estimation."""
-    value_weight: NonNegativeFloat = 0.1
+    value_weight: NonNegativeFloat = 0.5
     """Weight of the critic's squared error."""
-    entropy: NonNegativeFloat = 0.01
+    entropy: NonNegativeFloat = 0.03
     """Weight of the entropy bonus, decayed to zero over the run."""
     prediction_weight: NonNegativeFloat = 0.0
     """Weight of a loss for predicting the reward from h, the action and the next observation."""
@@ -61,15 +68,15 @@ class ActorCriticConfig(AgentConfig):
     """Largest gradient norm."""
     generations: PositiveInt = 1
     """Agents trained in turn, each from scratch, while a learned reward persists."""
-    ppo_epochs: PositiveInt = 4
+    ppo_epochs: PositiveInt = 1
     """PPO's passes over a rollout."""
-    ppo_minibatches: PositiveInt = 2
-    """Groups of lanes in each pass."""
+    ppo_minibatches: PositiveInt = 4
+    """Groups of lanes in each pass, or one for each lane if they are fewer."""
     ppo_clip: PositiveFloat = 0.2
     """How far PPO lets the probability ratio move from 1."""
 
     def rollout_steps(self, spec: Spec) -> int:
-        return self.rollout or (spec.steps if 0 < spec.steps <= 100 else 32)
+        return self.rollout or (spec.steps if 0 < spec.steps <= 100 else 64)
 
     @property
     def route(self) -> Route:

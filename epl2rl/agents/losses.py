@@ -16,6 +16,7 @@ from epl2rl.tasks import Spec
 from epl2rl.tasks.inputs import Columns
 
 MAX_LOG_RATIO = 20.0
+FORBIDDEN = np.float32(-1e9)  # the logit of an action that a mask rules out
 
 
 class Heads(NamedTuple):
@@ -59,6 +60,7 @@ class Batch(NamedTuple):
     advantage: Tensor
     progress: float  # through the run, from 0 to 1
     log_prob: Any = None  # of the action when it was taken, for PPO
+    mask: Any = None  # the actions that were allowed, if not all were
     inputs: Any = None  # on which the action was chosen
     next_inputs: Any = None  # after it, and before any reset
     reward: Any = None  # extrinsic
@@ -85,8 +87,14 @@ class ActorCriticLoss:
     entropy: float
     clip: float | None
 
+    def judge(self, outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The log-probability of each action, and the entropy, among those that were allowed."""
+        if batch.mask is not None:
+            outputs = torch.where(batch.mask, outputs[..., : self.policy.width], float(FORBIDDEN))
+        return self.policy.judge(outputs, batch.action)
+
     def __call__(self, outputs: Outputs, batch: Batch) -> Term:
-        log_prob, entropy = self.policy.judge(outputs.policy, batch.action)
+        log_prob, entropy = self.judge(outputs.policy, batch)
         value_loss = (batch.returns - outputs.values).square().sum(-1).mean()
         metrics = {"entropy": entropy.mean(), "value_loss": value_loss}
         if self.clip is None:
@@ -109,6 +117,9 @@ class ActorCriticLoss:
         assert isinstance(self.policy, Categorical)
         shape = outputs.unrolled.outputs.shape
         rows = outputs.unrolled.outputs.detach().numpy().reshape(-1, shape[2])
+        if batch.mask is not None:
+            rows = rows.copy()
+            rows[:, outputs.heads.policy][~batch.mask.numpy().reshape(len(rows), -1)] = FORBIDDEN
         action = batch.action.numpy()
         weight = batch.advantage.numpy().ravel()
         if self.clip is not None:

@@ -70,9 +70,11 @@ class Recorder:
             row["intrinsic"] = system.intrinsic(step, signal)
         if recurrent := system.recurrent:
             agent = system.agent
-            critic = agent.heads.values.start if isinstance(agent, ActorCritic) else -1
             latest = recurrent.tape.latest()
-            row["value"] = latest.outputs[:, critic]
+            if isinstance(agent, ActorCritic):
+                row["value"] = agent.value(latest.outputs)
+            else:
+                row["value"] = latest.outputs[:, -1]
             row["hidden"] = latest.hidden
             row["cell"] = latest.stored
             if latest.gates is not None:

@@ -10,21 +10,21 @@ from epl2rl.agents.actor_critic import ActorCritic, Optimiser, heads_of
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.agents.losses import Heads, Loss
 from epl2rl.build.memory import Arena, build_memory_policy, core_context
+from epl2rl.build.network import X, build_network, hidden_matrices
 from epl2rl.build.stream import torch_seed
 from epl2rl.config import Config
 from epl2rl.nets.adam import Adam
-from epl2rl.nets.cell import EpLSTMCell
-from epl2rl.nets.cores import Gru
-from epl2rl.nets.encoders import ObservationEncoder
 from epl2rl.nets.fused import FusedTape
+from epl2rl.nets.muon import Muon
 from epl2rl.nets.network import Network
 from epl2rl.nets.recurrent import Recurrent
+from epl2rl.nets.scales import Scales
 from epl2rl.nets.seeding import torch_seeded
 from epl2rl.nets.tape import Tape
 from epl2rl.nets.torch_adam import TorchAdam
 from epl2rl.nets.torch_tape import TorchTape
 
-IMAGE_FEATURES = 64
+MUON_PACE = X.get("pace", 2.0)
 
 
 def build_actor(
@@ -32,7 +32,8 @@ def build_actor(
 ) -> tuple[ActorCritic, nn.ModuleDict]:
     """The agent, and the modules that hold its weights."""
     own = _own(config)
-    network = build_network(config, arena)
+    heads = _heads(config, arena)
+    network = new_network(config, arena)
     memory = build_memory_policy(config, arena, own.route, own.hidden, config.memory.learned_keys)
     modules = nn.ModuleDict({"policy": network})
     if memory.dictionary is not None and memory.dictionary.encoder is not None:
@@ -41,43 +42,51 @@ def build_actor(
         losses = [_loss(name, arena, own.hidden) for name in own.losses]
     if weighted := [loss for loss in losses if isinstance(loss, nn.Module)]:
         modules["losses"] = nn.ModuleList(weighted).to(config.device)
+    scales = None
+    if own.normalise:
+        modules["scales"] = scales = Scales(arena.spec, heads.values.stop - heads.values.start)
     modules.train(learns)
-
-    tape: Tape
-    if own.fused and own.is_lstm and config.device == "cpu":
-        tape = FusedTape(network, arena.lanes, own.rollout_steps(arena.spec))
-    else:
-        one_pass = own.algorithm == "a2c" and not config.memory.learned_keys
-        keeps_graph = one_pass and not hasattr(network.core, "unroll")
-        tape = TorchTape(network, arena.lanes, keeps_graph, seed=torch_seed(config, "core"))
-    optimiser: Optimiser | None = None
-    if learns and (config.device == "cpu" or config.trains_reward):
-        optimiser = Adam(modules.parameters(), own.clip)
-    elif learns:
-        optimiser = TorchAdam(modules.parameters(), own.clip)
-    heads = _heads(config, arena)
-    agent = ActorCritic(own, arena.spec, Recurrent(tape, memory), heads, rng, optimiser, losses)
+    agent = ActorCritic(
+        own,
+        spec=arena.spec,
+        recurrent=Recurrent(_tape(config, arena, network), memory),
+        heads=heads,
+        rng=rng,
+        scales=scales,
+        optimiser=_optimiser(config, modules, network) if learns else None,
+        losses=losses,
+    )
     return agent, modules
 
 
-def build_network(config: Config, arena: Arena, generation: int = 0) -> Network:
-    own, spec = _own(config), arena.spec
-    features = own.encoder or (IMAGE_FEATURES if spec.images else 0)
-    inputs = spec.inputs + core_context(config, arena, own.route, own.hidden)
-    if features:
-        inputs += features - spec.observation
-    reads = config.task.parts if own.route == "gate" else 0
+def new_network(config: Config, arena: Arena, generation: int = 0) -> Network:
+    own = _own(config)
     with torch_seeded(torch_seed(config, "weights", 2 + generation)):
-        core: nn.Module
-        if own.is_lstm:
-            core = EpLSTMCell(inputs, own.hidden, reads, own.gate, own.forget_bias)
-        elif own.core == "gru":
-            core = Gru(inputs, own.hidden)
-        else:
-            core = plugins.find(own.core)(inputs, own.hidden, reads)
-        encoder = ObservationEncoder(spec, features) if features else None
-        network = Network(core, own.hidden, _heads(config, arena).prediction.stop, encoder)
+        network = build_network(
+            own,
+            spec=arena.spec,
+            heads=_heads(config, arena),
+            context=core_context(config, arena, own.route, own.hidden),
+            reads=config.task.parts if own.route == "gate" else 0,
+            fused=own.fused and config.device == "cpu",
+        )
     return network.to(config.device)
+
+
+def _tape(config: Config, arena: Arena, network: Network) -> Tape:
+    own = _own(config)
+    if own.fused and own.is_lstm and config.device == "cpu":
+        return FusedTape(network, arena.lanes, own.rollout_steps(arena.spec))
+    one_pass = own.algorithm == "a2c" and not config.memory.learned_keys
+    keeps_graph = one_pass and not hasattr(network.core, "unroll")
+    return TorchTape(network, arena.lanes, keeps_graph, seed=torch_seed(config, "core"))
+
+
+def _optimiser(config: Config, modules: nn.Module, network: Network) -> Optimiser:
+    own = _own(config)
+    kind = Adam if config.device == "cpu" or config.trains_reward else TorchAdam
+    adam = kind(modules.parameters(), own.clip)
+    return Muon(hidden_matrices(network), adam, MUON_PACE) if own.optimiser == "muon" else adam
 
 
 def _own(config: Config) -> ActorCriticConfig:

@@ -51,7 +51,7 @@ def check(config: Config, trained: bool = False, here: bool = True) -> float:
         needed = max(needed, eval_needed)
     if here:
         check_machine(config, needed)
-    _check_agent(config, spec, trained)
+    _check_agent(config, spec)
     _check_reward(config, spec)
     if not trained:
         _check_sources(config, spec)
@@ -116,7 +116,7 @@ def _check_sources(config: Config, spec: Spec) -> None:
             raise InputError(f"init: {config.init} has another network: {error}") from None
 
 
-def _check_agent(config: Config, spec: Spec, trained: bool) -> None:
+def _check_agent(config: Config, spec: Spec) -> None:
     agent = config.agent
     if not isinstance(agent, ActorCriticConfig):
         if config.task.kind != "grid":
@@ -140,9 +140,7 @@ def _check_agent(config: Config, spec: Spec, trained: bool) -> None:
         raise InputError("memory.learned_keys trains through the gate; use agent.core eplstm")
     if config.memory.learned_keys and config.memory.k < 2:
         raise InputError("memory.learned_keys needs memory.k of 2 or more; one has no gradient")
-    if agent.algorithm == "ppo" and agent.ppo_minibatches > config.lanes and not trained:
-        raise InputError("agent.ppo_minibatches cannot be more than lanes")
-    if agent.encoder and not spec.observation:
+    if agent.encoder and not agent.layers and not spec.observation:
         raise InputError("agent.encoder: this task has no observation to encode")
     if agent.generations > 1 and not config.trains_reward:
         raise InputError("agent.generations needs reward.kind learned, which outlives them")
@@ -159,8 +157,12 @@ def _check_reward(config: Config, spec: Spec) -> None:
     if reward.load:
         return
     if isinstance(agent, ActorCriticConfig):
-        if agent.algorithm != "a2c" or config.memory.learned_keys:
-            raise InputError("shaping differentiates one plain step; use a2c without learned keys")
+        plain = agent.algorithm == "a2c" and agent.optimiser == "adam" and not agent.normalise
+        if not plain or config.memory.learned_keys:
+            raise InputError(
+                "shaping differentiates one plain step; use a2c and adam, "
+                "without agent.normalise or learned keys"
+            )
     elif not isinstance(agent, LearnerConfig):
         raise InputError(
             f"a reward cannot be learned through agent.kind {agent.kind}, whose updates have no "

@@ -64,7 +64,8 @@ def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = Fa
         case GridConfig():
             return Grid(config, lanes, rng)
         case GymConfig():
-            return GymTask(config, partial(_make_env, config, render), lanes, rng)
+            optimum = plugins.find(str(config.optimum)) if ":" in str(config.optimum) else None
+            return GymTask(config, partial(_make_env, config, render), lanes, rng, optimum)
     assert isinstance(config, OwnTaskConfig)
     task = plugins.find(config.kind)(lanes, rng, **config.options)
     if not isinstance(task, Task):

@@ -16,7 +16,7 @@ from epl2rl.agents.learner import Learner, LearnerConfig
 from epl2rl.agents.restarting import Restarting
 from epl2rl.agents.subgoal import Subgoal, SubgoalConfig
 from epl2rl.agents.tabular import Tabular, TabularConfig
-from epl2rl.build.actor import build_actor, build_network
+from epl2rl.build.actor import build_actor, new_network
 from epl2rl.build.memory import Arena, build_dictionary, build_memory_policy, core_context
 from epl2rl.build.stream import Weights, build_stream, class_embeddings, seeds, torch_seed, under
 from epl2rl.config import Config
@@ -108,7 +108,7 @@ def _meta_update(config: Config, arena: Arena, agent: Agent, reward: LearnedRewa
     adam, recurrent = agent.optimiser, agent.recurrent
 
     def renew(generation: int) -> None:
-        recurrent.network.load_state_dict(build_network(config, arena, generation).state_dict())
+        recurrent.network.load_state_dict(new_network(config, arena, generation).state_dict())
         adam.reset(np.arange(1))
         recurrent.memory.forget(np.arange(arena.lanes))
 

@@ -37,6 +37,20 @@ class EpLSTMCell(nn.Module):
         weight[-1, 2 * hidden : 3 * hidden] = forget_bias
         self.weight = nn.Parameter(weight)
 
+    @torch.no_grad()
+    def spread_time_scales(self) -> None:
+        """Start units forgetting over 2 to 150 steps, the slower ones also taking in less, and
+        start the reinstatement gate nearly shut."""
+        units = self.hidden
+        slowness = torch.linspace(0, 1, units)
+        bias = self.weight[-1]
+        bias[units : 2 * units] = -3 * slowness
+        bias[2 * units : 3 * units] = 5 * slowness
+        bias[4 * units :] = -2
+        inputs = len(self.weight) - units - 1
+        self.weight[:inputs] *= ((inputs + units) / max(inputs, 1)) ** 0.5
+        self.weight[inputs:-1] *= 0.5 * ((inputs + units) / units) ** 0.5
+
     def matrix(self) -> Tensor:
         """`weight` with a column for every unit of every gate."""
         if self.gate == "learned":

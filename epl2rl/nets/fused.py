@@ -11,7 +11,7 @@ from epl2rl.nets import kernels
 from epl2rl.nets.cell import EpLSTMCell
 from epl2rl.nets.cores import Carry
 from epl2rl.nets.kernels import Activations, Gradients
-from epl2rl.nets.network import Frame, Network, Unrolled
+from epl2rl.nets.network import Ends, Frame, Network, Unrolled
 from epl2rl.nets.tape import Latest, Peek, Record, Tape
 
 NOTHING = np.zeros((0, 0, 0), np.float32)  # in place of a gradient that is not there, or wanted
@@ -23,14 +23,18 @@ def _aligned(*shape: int) -> Array:
 
 
 class Pass:
-    """Room for the activations of so many steps and lanes, and the kernels that use it."""
+    """Room for the activations of so many steps and lanes, and the kernels that use it.
+
+    They apply the head too, unless a top layer comes before it.
+    """
 
     def __init__(self, network: Network, steps: int, lanes: int) -> None:
         self._cell = cast(EpLSTMCell, network.core)
         self._network = network
         hidden = network.hidden
         rows, gates = self._cell.matrix().shape
-        outputs = network.head.shape[1]
+        self._no_head = torch.zeros(hidden + 1, 0)
+        outputs = self._head().shape[1]
         self.kept = Activations(
             rows=_aligned(steps, lanes, rows),
             gates=_aligned(steps, lanes, gates),
@@ -51,14 +55,20 @@ class Pass:
         self._transposed = _aligned(gates, hidden)
         self.take_weights()
 
+    def _head(self) -> Tensor:
+        return self._network.head if self._network.top is None else self._no_head
+
     def take_weights(self) -> None:
         self.weight = self._cell.matrix().detach().numpy()
-        self.head = self._network.head.detach().numpy()
+        self.head = self._head().detach().numpy()
 
     def with_gradients(self, steps: int, x: Tensor | None, recalled: Tensor | None) -> Unrolled:
         """The first `steps`, as the result of the weights, and of `x` and `recalled` if given."""
         weight = self._cell.matrix()
-        return Unrolled(*_Unroll.apply(self, steps, weight, self._network.head, x, recalled))
+        hidden, outputs = _Unroll.apply(self, steps, weight, self._head(), x, recalled)
+        if self._network.top is not None:
+            outputs = self._network.read_out(hidden, x)
+        return Unrolled(hidden, outputs)
 
     def backward(
         self, steps: int, d_hidden: Array, d_outputs: Array, x_width: int, to_recalled: bool
@@ -117,6 +127,11 @@ class FusedTape(Tape):
         self._peeking = Pass(network, 1, lanes)
         self._replaying: dict[int, Pass] = {}  # by the number of lanes
         self._encoder = network.encoder
+        self._has_top = network.top is not None
+        self._outputs = self._acting.kept.outputs
+        if self._has_top:
+            self._outputs = _aligned(steps, lanes, network.head.shape[1])
+        self._ends = Ends(network)
         self.carry = self._acting.kept.h[0], self._acting.kept.c[0]
 
     def begin(self) -> None:
@@ -125,28 +140,30 @@ class FusedTape(Tape):
         kept.h[0], kept.c[0] = self.carry
         self.carry = kept.h[0], kept.c[0]
         self._acting.take_weights()
+        if self._encoder is not None:
+            self._ends = Ends(self.network)
 
     def step(self, frame: Frame) -> Array:
         t = len(self.frames)
-        kept = self._step(self._acting.kept, frame, t)
+        kept = self._acting.kept
+        outputs = self._step(kept, frame, t)
+        if self._has_top:
+            self._outputs[t] = outputs
         self.frames.append(frame)
         self.carry = kept.h[t + 1], kept.c[t + 1]
-        return kept.outputs[t]
+        return outputs
 
     def peek(self, frame: Frame, lanes: Array) -> Peek:
         count = len(lanes)
         kept = self._peeking.kept
         for own, source in zip((kept.h, kept.c), self.carry):
             own[0, :count] = source if count == self.lanes else source[lanes]
-        self._step(kept, frame, 0)
+        outputs = self._step(kept, frame, 0)
         h, c = kept.h[1, :count], kept.c[1, :count]
-        return Peek(kept.outputs[0, :count], hidden=h, stored=c, carry=(h, c))
+        return Peek(outputs, hidden=h, stored=c, carry=(h, c))
 
-    def _step(self, kept: Activations, frame: Frame, t: int) -> Activations:
-        x = frame.inputs
-        if self._encoder is not None:
-            with torch.no_grad():
-                x = self._encoder(torch.from_numpy(x)).numpy()
+    def _step(self, kept: Activations, frame: Frame, t: int) -> Array:
+        x = self._ends.encode(frame.inputs)
         kernels.forward(
             x[None],
             frame.context[None],
@@ -157,7 +174,9 @@ class FusedTape(Tape):
             kept,
             t,
         )
-        return kept
+        if self._has_top:
+            return self._ends.read_out(kept.h[t + 1, : len(x)], x)
+        return kept.outputs[t, : len(x)]
 
     def put(self, lanes: Array, carry: Carry) -> None:
         for own, new in zip(self.carry, carry):
@@ -165,7 +184,7 @@ class FusedTape(Tape):
 
     @property
     def outputs(self) -> Array:
-        return self._acting.kept.outputs[: len(self.frames)]
+        return self._outputs[: len(self.frames)]
 
     def latest(self) -> Latest:
         gates = self._acting.kept.gates[len(self.frames) - 1, :, 4 * self.network.hidden :]

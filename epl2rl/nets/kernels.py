@@ -162,9 +162,9 @@ def backward(
     weight and head, and to `d.x` and `d.recalled`. `h_weight` is scratch."""
     _, lanes, units = kept.h.shape
     shards = len(d.weight)
-    _transpose(weight, len(weight) - units - 1, h_weight)
-    head_weight = _transpose(head, 0, np.empty((head.shape[1], units), np.float32))
-    x_weight = _transpose(weight, 0, np.empty((weight.shape[1], d.x.shape[2]), np.float32))
+    transpose(weight, len(weight) - units - 1, h_weight)
+    head_weight = transpose(head, 0, np.empty((head.shape[1], units), np.float32))
+    x_weight = transpose(weight, 0, np.empty((weight.shape[1], d.x.shape[2]), np.float32))
     d_h = np.zeros((lanes, units), np.float32)
     d_c = np.zeros((lanes, units), np.float32)
     ones = np.ones((1, lanes), np.float32)
@@ -189,7 +189,7 @@ def backward(
             if t:
                 matmul(d_gates, h_weight, d_h[low:high], False)
                 _forget(low, high, kept.fresh[t], d_h)
-    return _total(d.weight), _total(d.head)
+    return total(d.weight), total(d.head)
 
 
 @in_place_kernel
@@ -240,14 +240,15 @@ def _forget(low: int, high: int, fresh: Array, d_h: Array) -> None:
 
 
 @in_place_kernel
-def _add(part: Array, total: Array) -> None:
-    for i in range(U(total.shape[0])):
-        for j in range(U(total.shape[1])):
-            total[i, j] += part[i, j]
+def _add(part: Array, result: Array) -> None:
+    for i in range(U(result.shape[0])):
+        for j in range(U(result.shape[1])):
+            result[i, j] += part[i, j]
 
 
 @kernel
-def _transpose(matrix: Array, first: int, result: Array) -> Array:
+def transpose(matrix: Array, first: int, result: Array) -> Array:
+    """Of as many rows, from `first` on, as `result` has columns."""
     for j in range(U(result.shape[0])):
         for i in range(U(result.shape[1])):
             result[j, i] = matrix[U(first) + i, j]
@@ -255,8 +256,8 @@ def _transpose(matrix: Array, first: int, result: Array) -> Array:
 
 
 @kernel
-def _total(parts: Array) -> Array:
-    total: Array = np.zeros(parts.shape[1:], np.float32)
+def total(parts: Array) -> Array:
+    result: Array = np.zeros(parts.shape[1:], np.float32)
     for part in parts:
-        _add(part, total)
-    return total
+        _add(part, result)
+    return result

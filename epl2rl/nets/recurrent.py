@@ -1,5 +1,7 @@
 """A network and its memory, following the stream. Policies and reward networks both use it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from epl2rl.maths.jit import Array
@@ -42,9 +44,14 @@ class Recurrent:
         held = self.memory.preview(view.starting, view.cue)
         return self.tape.peek(Frame(inputs, *held, view.fresh), self._all).outputs
 
-    def remember(self, inputs: Array, step: Step) -> None:
-        """Write where the memory policy says so, and forget where an epoch is over."""
-        self.write(inputs, step.before.cue, self.memory.writers(step))
+    def remember(self, prepare: Callable[[Array], Array], step: Step) -> None:
+        """Write where the memory policy says so, and forget where an epoch is over.
+
+        `prepare` makes the network's inputs of the stream's.
+        """
+        lanes = self.memory.writers(step)
+        if lanes.size:
+            self.write(prepare(step.inputs), step.before.cue, lanes)
         self.memory.forget(step.epoch_ending)
 
     def write(self, inputs: Array, cue: Array, lanes: Array) -> None:

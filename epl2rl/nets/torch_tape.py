@@ -10,7 +10,7 @@ from torch import Tensor
 
 from epl2rl.maths.jit import Array
 from epl2rl.nets.cores import Carry, map_carry
-from epl2rl.nets.network import Frame, Network, Unrolled
+from epl2rl.nets.network import Ends, Frame, Network, Unrolled
 from epl2rl.nets.seeding import torch_seeded
 from epl2rl.nets.tape import Latest, Peek, Record, Tape
 
@@ -26,7 +26,6 @@ class TorchTape(Tape):
     ) -> None:
         super().__init__(network, lanes)
         self._core = network.as_core()
-        self._encoder = network.encoder
         self._seed = seed
         self._all = np.arange(lanes)
         self._keeps_graph = keeps_graph and network.encoder is None
@@ -42,29 +41,30 @@ class TorchTape(Tape):
         self._hidden: list[Tensor] = []
         self._outputs: list[Array] = []
         self._has_graph = self._keeps_graph and self.network.training
-        self._head = self.network.head.numpy(force=True)
+        self._ends = Ends(self.network)
 
     def step(self, frame: Frame) -> Array:
+        features, x = self._core_inputs(frame)
         with torch.set_grad_enabled(self._has_graph):
-            x = self._core_inputs(frame)
             carry = self._restarted(self.carry, frame.fresh)
             self._entered = carry, x
             number = self.first_step + len(self.frames)
             hidden, self.carry = self._step(carry, x, self.network.tensor(frame.recalled), number)
         self.frames.append(frame)
         self._hidden.append(hidden)
-        self._outputs.append(self._read_out(hidden))
+        self._outputs.append(self._ends.read_out(hidden.numpy(force=True), features))
         return self._outputs[-1]
 
     def peek(self, frame: Frame, lanes: Array) -> Peek:
         rows = self.network.tensor(lanes)
         with torch.no_grad(), self._not_training():
             carry = self._restarted(map_carry(lambda leaf: leaf[rows], self.carry), frame.fresh)
-            x = self._core_inputs(frame)
+            features, x = self._core_inputs(frame)
             number = self.first_step + len(self.frames)
             hidden, carry = self._step(carry, x, self.network.tensor(frame.recalled), number)
             stored = self._stored(hidden, carry)
-        return Peek(self._read_out(hidden), hidden.numpy(force=True), stored, carry)
+        h = hidden.numpy(force=True)
+        return Peek(self._ends.read_out(h, features), h, stored, carry)
 
     def put(self, lanes: Array, carry: Carry) -> None:
         rows = self.network.tensor(lanes)
@@ -93,7 +93,7 @@ class TorchTape(Tape):
             return self.replay(self.record(), self._all, recalled)
         self._has_graph = False  # going back through it frees it
         hidden = torch.stack(self._hidden)
-        return Unrolled(hidden, self.network.read_out(hidden))
+        return Unrolled(hidden, self.network.read_out(hidden, None))
 
     def replay(self, record: Record, lanes: Array, recalled: Tensor | None = None) -> Unrolled:
         network = self.network
@@ -102,7 +102,8 @@ class TorchTape(Tape):
         frames = record.frames.of(played)
         recalled = network.tensor(frames.recalled) if recalled is None else recalled[:, rows]
         carry = map_carry(lambda leaf: leaf[rows], record.start)
-        x = self._core_inputs(frames)
+        features = network.encode(frames.inputs)
+        x = torch.cat([features, network.tensor(frames.context)], -1)
         if hasattr(self._core, "unroll") and not self._is_noisy:
             hidden = self._core.unroll(carry, x, recalled, network.tensor(frames.fresh))
         else:
@@ -114,13 +115,13 @@ class TorchTape(Tape):
             hidden = torch.stack(steps)
         if len(played) > len(lanes):
             hidden = hidden[:, network.tensor(lanes)]
-        return Unrolled(hidden, network.read_out(hidden))
+            features = features[:, network.tensor(lanes)]
+        return Unrolled(hidden, network.read_out(hidden, features))
 
-    def _core_inputs(self, frame: Frame) -> Tensor:
-        if self._encoder is None:
-            return self.network.tensor(np.concatenate([frame.inputs, frame.context], -1))
-        encoded = self.network.encode(frame.inputs)
-        return torch.cat([encoded, self.network.tensor(frame.context)], -1)
+    def _core_inputs(self, frame: Frame) -> tuple[Array, Tensor]:
+        """The encoder's features, and those with the context. They carry no gradient."""
+        features = self._ends.encode(frame.inputs)
+        return features, self.network.tensor(np.concatenate([features, frame.context], 1))
 
     def _restarted(self, carry: Carry, fresh: Array) -> Carry:
         if not fresh.any():
@@ -139,9 +140,6 @@ class TorchTape(Tape):
         with torch_seeded(self._seed + number, self._device):
             return self._core.step(carry, x, recalled)
 
-    def _read_out(self, hidden: Tensor) -> Array:
-        return hidden.numpy(force=True) @ self._head[:-1] + self._head[-1]
-
     def _stored(self, hidden: Tensor, carry: Carry) -> Array:
         stored = self._core.stored(carry) if hasattr(self._core, "stored") else hidden
         return stored.numpy(force=True)
@@ -153,7 +151,7 @@ class TorchTape(Tape):
         with torch.no_grad(), network.buffers_kept(), torch_seeded(0, self._device) as generator:
             before = generator.get_state()
             carry = network.initial(self.lanes)
-            self._core.step(carry, self._core_inputs(frame), network.tensor(frame.recalled))
+            self._core.step(carry, self._core_inputs(frame)[1], network.tensor(frame.recalled))
             return not torch.equal(before, generator.get_state())
 
     @contextmanager

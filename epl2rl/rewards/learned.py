@@ -78,8 +78,7 @@ class LearnedReward(Reward):
             cut = step.truncated & getattr(step, self._ends)
             fresh = None if self.config.history else self._always
             self._bootstrap.cut(self._inputs(step.going_on), cut, fresh)
-        if self.config.memory:
-            self.recurrent.remember(self._inputs(step.inputs), step)
+        self.recurrent.remember(self._inputs, step)
         return self.config.scale * np.arctan(product)
 
     def scored(self, rollout: Rollout) -> Scored:

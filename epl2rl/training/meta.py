@@ -10,6 +10,7 @@ from torch import Tensor
 
 from epl2rl.agents.actor_critic import ActorCritic
 from epl2rl.agents.learner import Learner
+from epl2rl.agents.losses import Batch
 from epl2rl.maths.jit import Array
 from epl2rl.maths.returns import reward_gradient
 from epl2rl.nets.adam import Adam
@@ -50,6 +51,7 @@ class Past(NamedTuple):
     """An update of the agent, kept until the next rollout can judge it."""
 
     rollout: Rollout
+    batch: Batch
     record: Record
     outputs: Array
     weights: list[Tensor]  # before the update
@@ -97,8 +99,11 @@ class Shaping:
         tape = self.agent.recurrent.tape
         weights = [p.detach().clone() for p in self.adam.parameters]
         figures = self.agent.learn(rollout, progress)
+        batch = self.agent.learned_from
+        assert batch is not None
         self.past = Past(
             rollout=rollout,
+            batch=batch,
             record=tape.record(),
             outputs=tape.outputs.copy(),
             weights=weights,
@@ -119,12 +124,12 @@ class Shaping:
         batch = agent.batch(rollout)
         outputs = agent.recurrent.unroll().outputs
         advantage = batch.returns[..., 0] - outputs[..., extrinsic].detach()
-        (advantage * agent.policy.judge(outputs, batch.action)[0]).mean().backward()
+        (advantage * agent.loss.judge(outputs, batch)[0]).mean().backward()
         direction = [g * s for g, s in zip(self.adam.take_gradients(), past.sensitivity)]
         moved = self._slope(past, direction)
 
         then = tensor(past.outputs).requires_grad_()
-        log_prob, _ = agent.policy.judge(then, tensor(past.rollout["action"]))
+        log_prob, _ = agent.loss.judge(then, past.batch)
         (d_log_prob,) = torch.autograd.grad(log_prob.sum(), then)
         d_returns = np.einsum("tbo,tbo->tb", d_log_prob.numpy(force=True), moved)
         d_returns += 2 * agent.config.value_weight * moved[..., extrinsic + 1]

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 from epl2rl.config import Config
@@ -37,6 +38,7 @@ def exact_convolutions() -> Iterator[None]:
 @contextmanager
 def threads(config: Config) -> Iterator[None]:
     count = 1 if forked() else config.threads or min(cores(), 4)
+    np.empty(30 << 20, np.uint8)  # once glibc has freed this much, it stops trimming its heap
     torch_before = torch.get_num_threads()
     numba_before = numba.get_num_threads()
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))

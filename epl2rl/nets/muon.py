@@ -1,0 +1,77 @@
+"""Muon (Jordan et al. 2024) on the hidden matrices, and Adam on all else.
+
+Torch's own takes only whole parameters, while ours hold a bias too, and it works in bfloat16,
+which most CPUs emulate slowly.
+"""
+
+from collections.abc import Sequence
+from math import hypot, isfinite
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from epl2rl.maths.matmul import matmul
+from epl2rl.nets.adam import Adam, diverged
+from epl2rl.nets.torch_adam import TorchAdam
+
+MOMENTUM = 0.9
+LINEAR, CUBIC, QUINTIC, ITERATIONS = 3.4445, -4.7750, 2.0315, 5  # of the Newton-Schulz iteration
+SIZE = 0.2  # of a typical element of a step, over the rate: about that of Adam's
+
+
+class Block(NamedTuple):
+    """Rows of a parameter that make one matrix."""
+
+    parameter: Tensor
+    rows: slice
+
+
+class Muon:
+    """Its steps are `pace` times Adam's."""
+
+    saved = ("adam", "momenta")
+
+    def __init__(self, blocks: Sequence[Block], adam: Adam | TorchAdam, pace: float) -> None:
+        self.adam = adam
+        self._blocks = blocks
+        self._pace = pace
+        self.momenta = [torch.zeros_like(p[rows]) for p, rows in blocks]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> float:
+        """Descend the gradients and clear them. Returns their norm."""
+        gradients = [
+            p.new_zeros(p.shape)[rows] if p.grad is None else p.grad[rows]
+            for p, rows in self._blocks
+        ]
+        norm = hypot(*(float(gradient.norm()) for gradient in gradients))
+        if not isfinite(norm):
+            raise diverged()
+        for (p, rows), gradient, momentum in zip(self._blocks, gradients, self.momenta):
+            torch.add(gradient, momentum, alpha=MOMENTUM, out=momentum)
+            direction = orthogonalised(gradient.add(momentum, alpha=MOMENTUM))
+            p[rows].sub_(direction, alpha=self._pace * rate * SIZE * max(direction.shape) ** 0.5)
+            gradient.zero_()  # so that Adam leaves these rows alone
+        return hypot(norm, self.adam.step(rate))
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value that is not tiny taken to about 1."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    x = (matrix / (matrix.norm() + 1e-20)).contiguous()
+    for _ in range(ITERATIONS):
+        gram = _product(x, x.T)
+        polynomial = _product(gram, gram).mul_(QUINTIC).add_(gram, alpha=CUBIC)
+        polynomial.diagonal().add_(LINEAR)
+        x = _product(polynomial, x)
+    return x
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_cpu or len(a) > 256:
+        return a @ b
+    result = a.new_empty(len(a), b.shape[1])
+    matmul(a.numpy(), b.contiguous().numpy(), result.numpy(), False)
+    return result

@@ -1,0 +1,168 @@
+"""Running statistics that put inputs and returns in units of their own spread.
+
+They change only between rollouts, are saved with the weights, and stay on the CPU.
+"""
+
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from epl2rl.maths.jit import Array, Settled, kernel
+from epl2rl.nets.encoders import convolved
+from epl2rl.tasks import Spec
+from epl2rl.tasks.inputs import Columns
+
+LIMIT = np.float32(5)  # deviations, at which an input is clipped
+LOUD = 16  # a wider observation is scaled down to the size of so many readings
+RETURN_MEMORY = 50  # rollouts over which the returns' statistics are averaged
+U = np.uint64
+
+
+def scaled_width(spec: Spec) -> int:
+    """The inputs, and then the last action times the last reward."""
+    return spec.inputs + spec.actions
+
+
+class InputScale(nn.Module):
+    """Standardises readings, the reward and progress. One-hots and flags stay as they are."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    rewarded: Tensor  # the count, sum and sum of squares of the rewards that are not zero
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self._columns = columns = Columns.of(spec)
+        self._images = convolved(spec)
+        self._standardised = np.zeros(columns.width, bool)
+        self._standardised[: spec.observation] = True
+        for start, stop in spec.one_hots:
+            self._standardised[start:stop] = False
+        self._readings = self._standardised.copy()
+        for start, shape in self._images:
+            self._readings[start : start + prod(shape)] = False
+        self._standardised[[columns.reward, columns.progress]] = True
+        for name, size in (("count", ()), ("rewarded", (3,))):
+            self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
+        for name in ("mean", "variance"):
+            self.register_buffer(name, torch.zeros(columns.width, dtype=torch.float64))
+        self._scale = Settled(_scale)
+        self._refresh()
+        self.register_load_state_dict_post_hook(lambda own, _: own._refresh())
+
+    def scale(self, inputs: Array) -> Array:
+        return self._scale.call(self._columns, inputs, self._centre, self._factor, self._size)
+
+    def update(self, inputs: Array) -> None:
+        """Take in rows [N, spec.inputs]."""
+        count, mean, variance = self.count.numpy(), self.mean.numpy(), self.variance.numpy()
+        share = len(inputs) / (count + len(inputs))
+        new_mean, new_variance = _moments(inputs)
+        shift = new_mean - mean
+        variance += share * (new_variance - variance) + share * (1 - share) * shift**2
+        mean += share * shift
+        count += len(inputs)
+        reward = inputs[:, self._columns.reward].astype(float)
+        self.rewarded.numpy()[:] += np.count_nonzero(reward), reward.sum(), reward @ reward
+        self._refresh()
+
+    def _refresh(self) -> None:
+        mean, variance = self.mean.numpy(), self.variance.numpy().copy()
+        for start, shape in self._images:  # a convolution needs each channel in one unit
+            pixels = variance[start : start + prod(shape)].reshape(-1, shape[2])
+            pixels[:] = pixels.mean(0)
+        # A rare reward is measured by its own size, or it would be far past the limit.
+        at, (count, total, squares) = self._columns.reward, self.rewarded.tolist()
+        if count:
+            about_mean = (squares - 2 * total * mean[at]) / count + mean[at] ** 2
+            variance[at] = max(variance[at], about_mean)
+        # What has never varied is at its mean, and at the limit when it first does.
+        deviation = np.sqrt(variance) + 1e-7 * np.abs(mean) + 1e-20
+        factor = 1 / deviation if self.count else np.zeros_like(mean)
+        self._centre = np.where(self._standardised, mean, 0).astype(np.float32)
+        self._factor = np.where(self._standardised, factor, 1).astype(np.float32)
+        varying = np.count_nonzero(variance[self._readings])
+        quiet = min(1, (LOUD / max(varying, 1)) ** 0.5)
+        self._size = np.where(self._readings, quiet, 1).astype(np.float32)
+
+
+class ReturnScale(nn.Module):
+    """PopArt (van Hasselt et al. 2016): critics predict standardised returns, and are adjusted
+    whenever the statistics move, so that their values stay as they were."""
+
+    count: Tensor
+    mean: Tensor  # [critics]
+    deviation: Tensor
+
+    def __init__(self, critics: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(critics, dtype=torch.float64))
+        self.register_buffer("deviation", torch.zeros(critics, dtype=torch.float64))
+
+    def values(self, predicted: Array) -> Array:
+        """Predictions [critics, T, B] in the reward's units."""
+        return predicted * self.deviation.numpy()[:, None, None] + self.mean.numpy()[:, None, None]
+
+    def standardised(self, returns: Array) -> Array:
+        centred = returns - self.mean.numpy()[:, None, None]
+        return (centred / (self.deviation.numpy()[:, None, None] + 1e-30)).astype(np.float32)
+
+    @torch.no_grad()
+    def update(self, returns: Array, head: Tensor) -> None:
+        """`head` is the critics' columns of the last layer, whose last row is its bias."""
+        self.count += 1
+        share = 1 / min(float(self.count), RETURN_MEMORY)
+        old_mean, old_deviation = self.mean.numpy().copy(), self.deviation.numpy().copy()
+        shift = returns.mean((1, 2)) - old_mean
+        mean = old_mean + share * shift
+        variance = (1 - share) * (old_deviation**2 + share * shift**2) + share * returns.var((1, 2))
+        deviation = np.maximum(np.sqrt(variance), 1e-4 * np.abs(mean))
+        known = old_deviation > 0
+        stretch = np.divide(old_deviation, deviation, out=np.ones_like(mean), where=known)
+        offset = np.divide(old_mean - mean, deviation, out=np.zeros_like(mean), where=known)
+        head *= torch.from_numpy(stretch).to(head)
+        head[-1] += torch.from_numpy(offset).to(head)
+        self.mean.copy_(torch.from_numpy(mean))
+        self.deviation.copy_(torch.from_numpy(deviation))
+
+
+class Scales(nn.Module):
+    def __init__(self, spec: Spec, critics: int) -> None:
+        super().__init__()
+        self.inputs = InputScale(spec)
+        self.returns = ReturnScale(critics)
+
+
+@kernel
+def _scale(columns: Columns, inputs: Array, centre: Array, factor: Array, size: Array) -> Array:
+    actions = columns.reward - columns.action
+    rows = np.empty((len(inputs), columns.width + actions), np.float32)
+    for b in range(U(len(inputs))):
+        for i in range(U(columns.width)):
+            rows[b, i] = size[i] * min(max((inputs[b, i] - centre[i]) * factor[i], -LIMIT), LIMIT)
+        acted = False
+        for i in range(actions):
+            acted |= inputs[b, columns.action + i] != 0
+        if not acted:  # a visit's first step has no reward, which is not a reward of 0
+            rows[b, columns.reward] = 0
+        for i in range(actions):
+            rows[b, columns.width + i] = rows[b, columns.action + i] * rows[b, columns.reward]
+    return rows
+
+
+@kernel
+def _moments(rows: Array) -> tuple[Array, Array]:
+    """Each column's mean and variance, in double precision, about the first row."""
+    sums, squares = np.zeros(rows.shape[1]), np.zeros(rows.shape[1])
+    first = rows[0].astype(np.float64)
+    for n in range(U(len(rows))):
+        for i in range(U(rows.shape[1])):
+            gap = rows[n, i] - first[i]
+            sums[i] += gap
+            squares[i] += gap * gap
+    shift = sums / len(rows)
+    return first + shift, np.maximum(squares / len(rows) - shift**2, 0)
