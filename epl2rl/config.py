@@ -30,10 +30,12 @@ from epl2rl.rewards.reward import (
     RewardConfig,
 )
 from epl2rl.schema import InputError, Section, merged, unknown, validate
-from epl2rl.tasks.bandits import BarcodeConfig, ClassesConfig, CompositionalConfig
+from epl2rl.tasks.bandits import BarcodeConfig, BernoulliConfig, ClassesConfig, CompositionalConfig
 from epl2rl.tasks.choice import ChoiceConfig
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
+from epl2rl.tasks.dark import DarkRoomConfig, KeyToDoorConfig
 from epl2rl.tasks.gym_task import GymConfig
+from epl2rl.tasks.point_robot import PointRobotConfig
 from epl2rl.tasks.two_step import TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
@@ -48,6 +50,10 @@ KINDS: dict[str, dict[str, type[Section]]] = {
         "compositional": CompositionalConfig,
         "contextual-choice": ChoiceConfig,
         "two-step": TwoStepConfig,
+        "bernoulli": BernoulliConfig,
+        "dark-room": DarkRoomConfig,
+        "key-to-door": KeyToDoorConfig,
+        "point-robot": PointRobotConfig,
         "grid": GridConfig,
         "gym": GymConfig,
         OWN: OwnTaskConfig,

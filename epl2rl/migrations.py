@@ -58,7 +58,7 @@ def _config_to_3(config: Tree) -> None:
         task |= {"masks": False, "stacked_frames": False, "open_bounds": False}
     agent = config.get("agent", {})
     if agent.get("kind") == "recurrent":
-        agent |= {"layers": False, "normalise": False, "optimiser": "adam"}
+        agent |= {"layers": False, "normalise": False, "closes_visit": True, "optimiser": "adam"}
 
 
 def _checkpoint_to_2(tree: Tree, config: Tree) -> None:

@@ -24,5 +24,7 @@ class EpGRU(torch.nn.Module):
 
 
 if __name__ == "__main__":
-    run = epl2rl.train("barcode", {"agent.core": EpGRU, "eval.lanes": 16}, steps=50_000)
+    task = {"arms": 4, "pulls": 3, "tasks": 4, "copies": 4}
+    fields = {"agent.core": EpGRU, "agent.hidden": 32, "eval.lanes": 256}
+    run = epl2rl.train("barcode", fields, task=task, steps=150_000)
     print(run.result["regret_by_exposure"])

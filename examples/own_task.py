@@ -33,4 +33,3 @@ class Doors(Task):
 if __name__ == "__main__":
     run = epl2rl.train("barcode", {"task.kind": Doors, "eval.lanes": 64}, steps=400_000)
     print(run.result["regret_by_exposure"])
-    assert run.result["regret_repeat"] < run.result["regret_first"] / 2

@@ -1,4 +1,4 @@
-"""Bernoulli bandits whose arms pay with probability 0.9 or 0.1."""
+"""Bernoulli bandits whose arms pay with probability 0.9 or 0.1, or any."""
 
 from typing import ClassVar, Literal, Self
 
@@ -24,7 +24,7 @@ GOOD, BAD = 0.9, 0.1
 
 class BanditConfig(TaskConfig):
     arms: int = Field(10, ge=2, le=10_000)
-    """Arms, of which one is good."""
+    """Arms."""
     pulls: PositiveInt = 10
     """Pulls in a visit."""
 
@@ -33,6 +33,14 @@ class BarcodeConfig(BanditConfig, BarcodedConfig):
     """Bandits cued by a barcode."""
 
     kind: Literal["barcode"] = "barcode"
+
+
+class BernoulliConfig(BanditConfig, BarcodedConfig):
+    """The bandits of Duan et al. (2016): each arm's chance is uniform on [0, 1]."""
+
+    kind: Literal["bernoulli"] = "bernoulli"
+    pulls: PositiveInt = 100
+    """Pulls in a visit."""
 
 
 class ClassesConfig(BanditConfig, RecurringConfig):
@@ -112,6 +120,11 @@ class Bandit(Task):
     def step(self, action: Array) -> Outcome:
         reward, regret = _pull(self.odds, self.best, action, self.rng.random(len(action)))
         return Outcome(self._nothing, reward, None, None, {"regret": regret})
+
+
+class UniformBandit(Bandit):
+    def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
+        return rng.random((lanes, tasks, self.odds.shape[1]))
 
 
 class CompositionalBandit(Bandit):

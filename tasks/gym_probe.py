@@ -108,7 +108,7 @@ class Probe:
     def distinct_tasks(self) -> int:
         """A lower bound: tasks that no script so far has told apart count as one."""
         groups = [list(range(self.count))]
-        for script in self._trials(2000, least=1):
+        for script in self._trials(400, least=1):
             split: dict[tuple[int, int], list[int]] = {}
             for n, group in enumerate(groups):
                 for which in group:

@@ -9,7 +9,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from epl2rl.maths.jit import Array
-from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.stream import Stream, View
 
 MakeStream: TypeAlias = Callable[[int, int], Stream]  # from lanes and a seed
@@ -35,12 +34,15 @@ class Visits(VectorEnv[Array, Array, Array]):
     ) -> None:
         self._make, self.num_envs, self._show_cue = make, num_envs, show_cue
         self.stream, self.render_mode = make(num_envs, 0), render_mode
-        if not isinstance(self.stream.task, Grid):  # only grids have a picture
+        if self.stream.task.render(0) is None:
             self.metadata, self.render_mode = self.metadata | {"render_modes": []}, None
         self._started, self._every = False, np.ones(num_envs, bool)
         width = self._observe(self.stream.view.inputs, self.stream.view).shape[1]
         self.single_observation_space = gym.spaces.Box(-BOUND, BOUND, (width,))
-        self.single_action_space = gym.spaces.Discrete(self.stream.spec.actions)
+        spec = self.stream.spec
+        self.single_action_space = gym.spaces.Discrete(spec.actions)
+        if spec.controls:
+            self.single_action_space = gym.spaces.Box(-1, 1, (spec.controls,))
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -78,11 +80,17 @@ class Visits(VectorEnv[Array, Array, Array]):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         stream, action = self.stream, np.asarray(actions)
-        whole = action.shape == (self.num_envs,) and action.dtype.kind in "iu"
-        if not whole or not 0 <= action.min() <= action.max() < stream.spec.actions:
+        if stream.spec.controls:  # they are clipped, as Gymnasium's own environments do
+            fits = np.isfinite(action).all()
+        else:
+            fits = (
+                action.dtype.kind in "iu"
+                and 0 <= action.min() <= action.max() < stream.spec.actions
+            )
+        if action.shape != self.action_space.shape or not fits:
             raise ValueError(f"{actions!r} is not in {self.action_space}")
         exposure = stream.exposure.copy()
-        step = stream.step(action.astype(np.int64))
+        step = stream.step(action)
         info = self._info(stream.view, stream.exposure.copy(), self._every)
         ended = step.visit_end.copy()
         if step.ending.size and ended.any():
@@ -102,7 +110,7 @@ class Visits(VectorEnv[Array, Array, Array]):
         return None
 
 
-class Visit(gym.Env[Array, int]):
+class Visit(gym.Env[Array, Any]):
     """One lane of `Visits`."""
 
     metadata = METADATA
@@ -125,7 +133,7 @@ class Visit(gym.Env[Array, int]):
             self._lane.stream.before_reset = self._keep_frame
         return seen[0], _first(info)
 
-    def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         seen, reward, ended, _, info = self._lane.step(np.array([action]))
         if ended[0]:
             seen, info = info["final_obs"], info["final_info"]

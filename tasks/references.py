@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from epl2rl.maths.jit import Array
 from epl2rl.maths.planning import steps_to
-from epl2rl.tasks.bandits import Bandit, CompositionalBandit
+from epl2rl.tasks.bandits import Bandit, CompositionalBandit, UniformBandit
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.grid_kernels import KEY
 from epl2rl.tasks.stream import Stream
@@ -84,6 +84,8 @@ def references_for(task: Task) -> list[str]:
         drawn = [thing for thing in task.config.objects.values() if isinstance(thing.pays, tuple)]
         if drawn and len(drawn) == len(task.world.roles):
             return ["random", "heuristic"]
+    if isinstance(task, UniformBandit):  # that posterior is not theirs
+        return ["random", *(name for name in INDICES if name != "posterior")]
     return ["random", *INDICES] if isinstance(task, Bandit) else ["random"]
 
 

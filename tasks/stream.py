@@ -37,7 +37,7 @@ class Step(NamedTuple):
     state: Array | None  # likewise
     terminated: Array  # [B] the episode reached a terminal state
     truncated: Array  # [B] or it was stopped from outside, with value still to come
-    going_on: Array  # `inputs`, had no episode been truncated
+    going_on: Array  # `inputs`, had no episode ended; kept where a visit ends or is truncated
     episode_end: Array  # [B] in either way, or by the task's own time limit
     visit_end: Array  # [B] the return ends, and the next view is fresh
     ending: Array  # the lanes whose visit ends
@@ -131,12 +131,12 @@ class Stream:
         visit_end = self._never
         ending = epoch_ending = NOBODY
         if any_end:
-            if truncated is not self._never:
-                going_on = self.inputs.as_if_going_on(rows, truncated.nonzero()[0])
             if self.before_reset:
                 self.before_reset()
             resetting = episode_end.nonzero()[0]
             ending = visit_over.nonzero()[0]
+            if ending.size or truncated is not self._never:
+                going_on = self.inputs.as_if_going_on(rows, resetting)
             if self.spec.episodes:
                 self.tally.add_episodes(self._scored(resetting), self.exposure, self.inputs.clock)
             if ending.size:

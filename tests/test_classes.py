@@ -78,6 +78,61 @@ def test_bad_data_is_named(alphabets):
         epl2rl.train("class-bandits", task={"data": alphabets})
 
 
+def save_ink(image, path, form):
+    """Black ink on white paper, as some program would save it."""
+    grey = Image.fromarray(image)
+    if form == "transparent":
+        black = np.zeros_like(image)
+        Image.fromarray(np.dstack([black, black, black, 255 - image])).save(path)
+    elif form == "16-bit":
+        Image.fromarray(image.astype(np.uint16) * 257).save(path)
+    elif form == "rotated":
+        (exif := Image.Exif())[0x0112] = 6
+        grey.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+    else:
+        grey.save(path)
+
+
+@pytest.mark.parametrize("form", ["transparent", "16-bit", "rotated", "linked", "strays"])
+def test_images_as_people_save_them_load_as_clean_ones_do(form):
+    drawings = np.random.default_rng(0).integers(20, 256, (3, 4, 12, 9), np.uint8)
+    for top in ("clean", form):
+        for which, example in np.ndindex(3, 4):
+            Path(top, str(which)).mkdir(parents=True, exist_ok=True)
+            save_ink(drawings[which, example], Path(top, str(which), f"{example}.png"), top)
+    if form == "linked":
+        Path(form, "1").rename("elsewhere")
+        Path(form, "1").symlink_to(Path("elsewhere").resolve())
+    for name in ("logo.png", "overview.png") if form == "strays" else ():
+        Image.new("L", (5, 5)).save(Path(form, name))
+    np.testing.assert_equal(load_classes(form, ()), load_classes("clean", ()))
+
+
+def test_a_refusal_names_the_culprit(alphabets):
+    vectors = np.random.default_rng(0).random((5, 3, 2))
+    broken = vectors.copy()
+    broken[3, 1] = np.nan
+    for array, cause in (
+        (broken, "example 1 of class 3"),
+        (vectors * 1j, "complex"),
+        (vectors.astype(str), "real numbers"),
+        (np.array([{}]), "not one array of numbers"),
+    ):
+        np.save("odd.npy", array)
+        with pytest.raises(epl2rl.InputError, match=rf"odd\.npy.*{cause}"):
+            load_classes("odd.npy", ())
+    for path in list((alphabets / "set" / "alphabet1" / "character2").glob("[0-9].png"))[1:]:
+        path.unlink()
+    with pytest.raises(epl2rl.InputError, match="alphabet1/character2 has one image"):
+        load_classes(str(alphabets), ())
+
+
+def test_a_file_that_has_changed_is_read_again():
+    for seed in range(2):
+        np.save("vectors.npy", vectors := np.random.default_rng(seed).random((5, 3, 2), "f4"))
+        np.testing.assert_equal(load_classes("vectors.npy", ())[0], vectors[:4])
+
+
 @pytest.mark.parametrize("fused", [True, False])
 def test_the_key_encoders_gradient_matches_finite_differences(fused):
     """Over a rollout of two and a half visits, so that each read is held for a while."""

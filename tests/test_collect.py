@@ -41,7 +41,10 @@ def counting(rollout, options=None, **fields):
         "agent.rollout": rollout,
         "lanes": 2,
     }
-    return system_of("gym", given | {"task.recurrence": "never", "agent.hidden": 8}, **fields)
+    bare = {"task.recurrence": "never", "agent": {"hidden": 8, "layers": False, "normalise": False}}
+    return system_of(
+        "gym", given | bare | {f"{k}.{name}": x for k in fields for name, x in fields[k].items()}
+    )
 
 
 def by_definition(agent):
@@ -117,9 +120,9 @@ class ValueOfObservation(torch.nn.Module):
 @pytest.mark.parametrize(
     ("truncates", "task", "target"),
     [
-        (True, {}, 2.8),
+        (True, {"truncation_ends": False}, 2.8),
         (False, {}, 1),
-        (True, {"truncation_ends": True}, 1),
+        (True, {}, 1),
         (None, {"episode_steps": 1}, 2.8),
     ],
 )

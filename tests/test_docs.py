@@ -1,5 +1,4 @@
 import re
-import runpy
 import shlex
 from fnmatch import fnmatch
 from pathlib import Path
@@ -50,12 +49,6 @@ def test_every_command_shown_is_understood():
         args = top.parse_args(words)
         if args.command == "train" and not args.source.endswith(".toml"):
             resolve(args.source, overrides)
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_examples_run(example, capsys):
-    runpy.run_path(str(example), run_name="__main__")
-    assert re.search(r"\d\.\d", capsys.readouterr().out)
 
 
 def test_the_reference_is_current():

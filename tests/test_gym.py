@@ -1,4 +1,5 @@
 import warnings
+from copy import deepcopy
 from pathlib import Path
 
 import gymnasium as gym
@@ -59,6 +60,26 @@ def test_a_grid_renders_the_agent_where_it_is():
     )
 
 
+def test_a_grids_frames_can_be_collected_and_the_last_shows_where_the_visit_ended():
+    task = {"episodes": 1, "layout": "S G", "walls": "between"}
+    env = gym.make("epl2rl/tabular-v0", render_mode="rgb_array_list", task=task)
+    env.reset(seed=0)
+    assert env.step(1)[2]
+    first, last = env.render()
+    assert (last[12, 36] == first[12, 12]).all() and (last[12, 12] != first[12, 12]).any()
+
+
+def test_a_reset_mask_resets_those_lanes_alone():
+    envs = gym.make_vec("epl2rl/barcode-v0", 3)
+    envs.reset(seed=0)
+    before, *_, info = envs.step(np.ones(3, int))
+    after, again = envs.reset(options={"reset_mask": np.array([False, True, False])})
+    assert (after[::2] == before[::2]).all() and not after[1].any()
+    assert (again["cue"][::2] == info["cue"][::2]).all()
+    ends = [envs.step(np.ones(3, int))[2].tolist() for _ in range(10)]
+    assert ends[8:] == [[True, False, True], [False, True, False]]
+
+
 def test_recurrent_ppo_trains_on_a_built_in_task_unmodified():
     from sb3_contrib import RecurrentPPO
 
@@ -104,39 +125,62 @@ SPACES = {
     "discrete": spaces.Discrete(3, start=-1),
     "multi-discrete": spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [0, -1]]),
     "multi-binary": spaces.MultiBinary([2, 2]),
-    "image": spaces.Box(0, 255, (12, 9, 3), np.uint8),
+    "image": spaces.Box(0, 255, (24, 19, 3), np.uint8),
     "channels-first": spaces.Box(0, 255, (2, 8, 8), np.uint8),
     "sequence": spaces.Sequence(spaces.Discrete(2)),
 }
 SPACES["nested"] = spaces.Dict(
     a=spaces.Tuple([SPACES["discrete"], SPACES["image"]]), b=SPACES["box"], c=spaces.Text(5)
 )
-SMALL = {"lanes": 2, "agent.rollout": 8, "agent.hidden": 4, "agent.ppo_epochs": 1}
+SMALL = {"lanes": 2, "agent.rollout": 8, "agent.hidden": 4}
 
 
-def learns_something(env, options=None, **task):
-    system = system_of("gym", SMALL, task={"env": env, "options": options or {}, **task})
-    before = system.agent.recurrent.network.head.detach().clone()
-    for _ in range(2):
-        system.update(system.collect(), 0.0)
-    assert (system.agent.recurrent.network.head != before).any()
-    return system
+class Match(gym.Env):
+    """Shows one of two observations, and pays for actions like that one's own, unless `unpaid`."""
+
+    def __init__(self, seen, acts, unpaid=False):
+        self.observation_space, self.action_space = deepcopy(SPACES[seen]), deepcopy(SPACES[acts])
+        self.observation_space.seed(0)
+        self.views = [self.observation_space.sample() for _ in range(9)]
+        flat = [str(view) for view in self.views]
+        self.views[1] = self.views[next(n for n in range(9) if flat[n] != flat[0])]
+        self.unpaid = unpaid
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.which = int(self.np_random.integers(2))
+        return self.views[self.which], {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        first = np.ravel(action)[0]
+        middle = 0.5 + np.ravel(getattr(self.action_space, "start", 0))[0]
+        right = (first > middle) == self.which
+        return self.views[0], float(right and not self.unpaid), True, False, {"success": right}
 
 
 @pytest.mark.parametrize(
-    ("seen", "acts"),
+    ("seen", "acts", "unpaid"),
     [
-        ("box", "box"),
-        ("discrete", "multi-discrete"),
-        ("multi-discrete", "multi-binary"),
-        ("multi-binary", "discrete"),
-        ("image", "box"),
-        ("channels-first", "discrete"),
-        ("nested", "discrete"),
+        ("box", "box", False),
+        ("discrete", "multi-discrete", False),
+        ("multi-discrete", "multi-binary", False),
+        ("multi-binary", "discrete", False),
+        ("image", "box", False),
+        ("channels-first", "discrete", False),
+        ("nested", "discrete", False),
+        ("box", "discrete", True),
     ],
 )
-def test_every_space_trains(seen, acts):
-    system = learns_something(Anything, {"seen": seen, "acts": acts})
+def test_every_space_learns_if_it_is_paid(seen, acts, unpaid):
+    task = {"env": Match, "options": {"seen": seen, "acts": acts, "unpaid": unpaid}}
+    agent = {"core": "lstm", "rollout": 4, "hidden": 16, "learning_rate": 0.01}
+    system = system_of("gym", lanes=16, task=task, agent=agent)
+    for n in range(50):
+        system.update(system.collect(), 0.0)
+        if n == 44:
+            system.stream.tally.clear()
+    assert (system.stream.tally.means()["success"] > 0.8) != unpaid
     assert bool(system.stream.spec.images) == (seen in ("image", "channels-first", "nested"))
 
 
@@ -156,8 +200,28 @@ def test_observations_flatten_as_gymnasiums_do(name):
         "minigrid:MiniGrid-MemoryS7-v0",
     ],
 )
-def test_outside_environments_train_as_they_come(env):
-    learns_something(env)
+def test_outside_environments_reach_the_agent_as_they_are(env):
+    """A second copy, given the same seed and actions, is the oracle."""
+    task = {"env": env, "fresh_noise": False}
+    system = system_of("gym", SMALL | {"lanes": 1}, task=task)
+    twin, task = gym.make(env), system.stream.task
+    rollout = system.collect()
+    length = min(8, 1 + np.argmax([*rollout["episode_end"][:, 0], True]))
+    twin.reset(seed=int(system.stream.planner[0].truth[0, 0]))
+    for t, action in enumerate(task.spaces.actions(rollout["action"][:length, 0])):
+        seen, reward, terminated, truncated, _ = twin.step(action)
+        assert rollout["reward"][t, 0] == pytest.approx(reward)
+        assert rollout["episode_end"][t, 0] == (terminated or truncated)
+        if "minigrid" in env:
+            wanted = (seen["image"] / 255).ravel()
+            start = system.stream.spec.images[0][0]
+        else:
+            wanted, start = spaces.flatten(twin.observation_space, seen), 0
+        np.testing.assert_allclose(
+            rollout["inputs"][t, 0, start : start + len(wanted)], wanted, atol=1e-6
+        )
+    system.update(rollout, 0.0)
+    assert 0 < system.update(system.collect(), 0.0)["gradient_norm"] < 1e4
 
 
 class Coin(gym.Env):
@@ -225,7 +289,8 @@ def test_an_unsupported_space_is_refused_before_any_work(options):
         ("popgym:popgym-MultiarmedBanditEasy-v0", ["32 distinct from 32", "keep the barcode"]),
     ],
 )
-def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys):
+def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys, monkeypatch):
+    monkeypatch.setattr("epl2rl.analysis.check_env.SECONDS", 1)
     assert main(["check", words]) == 0
     said = capsys.readouterr().out
     assert all(finding in said for finding in findings), said
@@ -234,7 +299,9 @@ def test_check_counts_the_tasks_that_seeds_really_give(words, findings, capsys):
 def test_two_closures_are_two_configs_and_cues_that_differ_in_length_are_two_tasks():
     one, other = (resolve("gym", {"task.env": lambda n=n: n}) for n in range(2))
     assert one.task.env != other.task.env
-    memory = learns_something(Coin, cue="observation").agent.recurrent.memory.dictionary
+    memory = system_of(
+        "gym", SMALL, task={"env": Coin, "cue": "observation"}
+    ).agent.recurrent.memory.dictionary
     cue = np.ones((2, memory.key_width), "f4")
     memory.write(cue, np.ones((2, 4)))
     assert (memory.search(2 * cue, np.arange(2)).slots == -1).all()

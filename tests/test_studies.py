@@ -14,6 +14,7 @@ from scipy import stats
 
 import epl2rl
 from epl2rl.cli import main
+from epl2rl.config import Config
 from epl2rl.presets import STUDIES, describe
 from epl2rl.studies.expand import expand
 from epl2rl.studies.gather import time_to_reach
@@ -225,7 +226,9 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(capsys):
 def test_shipped_studies_are_valid(name):
     jobs = expand(*read_study(name), Path("out"), {})
     assert len({job.folder for job in jobs}) == len(jobs) > 1
-    assert all(json.dumps(job.config.model_dump(mode="json")) for job in jobs)
+    for job in jobs:  # as another process would get it
+        sent = json.loads(json.dumps(job.config.model_dump(mode="json")))
+        assert Config.model_validate(sent).model_dump() == job.config.model_dump()
 
 
 def test_time_to_a_threshold_is_interpolated_or_censored():

@@ -78,7 +78,6 @@ def bayes_regret(evidence, pulls):
         ("random", [7.2, 7.2, 7.2]),
         ("thompson", [6.52, 4.21, 2.36]),
         ("posterior", [4.564, 0.85, 0.17]),
-        ("ucb", [7.2]),
     ],
 )
 def test_reference_policies_reach_their_known_regret(name, expected):
@@ -86,6 +85,21 @@ def test_reference_policies_reach_their_known_regret(name, expected):
     assert tally.curves()["regret_by_exposure"][: len(expected)] == pytest.approx(
         expected, abs=0.08
     )
+
+
+def test_ucb_earns_what_a_plain_loop_of_its_rule_does():
+    rng, regret = np.random.default_rng(0), np.zeros(3)
+    for _ in range(400):
+        odds, wins, pulls = rng.permutation([0.9] + [0.1] * 9), [0] * 10, [0] * 10
+        for t in range(30):
+            bound = [w / n + (2 * np.log(t) / n) ** 0.5 if n else 99 for w, n in zip(wins, pulls)]
+            arm = np.argmax(bound + 1e-9 * rng.random(10))
+            wins[arm] += rng.random() < odds[arm]
+            pulls[arm] += 1
+            regret[t // 10] += (0.9 - odds[arm]) / 400
+    tally = play_reference("ucb", stream_of("barcode", 500, copies=3), rng)
+    assert tally.curves()["regret_by_exposure"] == pytest.approx(regret, abs=0.2)
+    assert regret[2] < 5  # where random play has 7.2
 
 
 def test_the_bayes_optimum_and_gittins_indices():

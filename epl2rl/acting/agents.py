@@ -22,6 +22,7 @@ from epl2rl.runs.files import replacing
 from epl2rl.runs.state import capture, restore
 from epl2rl.schema import InputError, RunError
 from epl2rl.tasks import Step, View
+from epl2rl.tasks.gym_task import GymTask
 from epl2rl.tasks.inputs import Inputs
 from epl2rl.tasks.stream import NOBODY
 
@@ -30,7 +31,7 @@ class BatchedAgent:
     """Each lane has its own visit and its own memory.
 
     Arguments have a row for each lane, or for each of `lanes` (numbers in ascending order, or a
-    mask), and then the other lanes wait.
+    flag for each), and then the other lanes wait. `mask` gives the actions that are allowed.
     """
 
     def __init__(
@@ -38,14 +39,17 @@ class BatchedAgent:
     ) -> None:
         with closing(build_task(config.task, 1, default_rng(0))) as task:
             self._arena = Arena(task.spec, build_cues(config, task, False, weights), lanes)
+            if isinstance(task, GymTask):
+                task.reset(np.arange(1))  # which shows whether it has masks
         spec = task.spec
         self.lanes = lanes
         self._config = config
-        self._translation = Translation(spec, getattr(task, "spaces", None))
+        self._translation = Translation(task)
         self._actor, modules = build_actor(config, self._arena, default_rng(seed), learns=False)
         load_weights(modules, weights)
         self._actor.greedy = greedy
         self._recurrent = self._actor.recurrent
+        self._recurrent.begin()  # which takes up the weights
         self._memory = self._recurrent.memory
         self._names = Names(self._arena.cues.width)
         self._inputs = Inputs(spec, lanes)
@@ -57,34 +61,45 @@ class BatchedAgent:
         self._visiting = np.zeros(lanes, bool)
         self._continuing = np.zeros(lanes, bool)  # its state outlives a visit
 
-    def begin(self, observation: Any, cue: Any = None, *, lanes: Any = None) -> Array:
+    def begin(
+        self, observation: Any, cue: Any = None, *, mask: Any = None, lanes: Any = None
+    ) -> Array:
         """Visits start, and their first actions are returned. A cue is a vector or any name."""
         lanes = self._chosen(lanes)
         given = self._translation.rows(observation, len(lanes))
         seen = self._translation.observations(given)
         self._cue[lanes] = self._cues(cue, given)
-        fresh = self._mask(lanes) & ~self._continuing
+        fresh = self._flags(lanes) & ~self._continuing
         self._inputs.begin_visits(self._rows, lanes)
         self._inputs.begin_episodes(self._rows, lanes, seen, fresh)
         self._visiting[lanes] = True
         self._memory.begin()
         self._memory.read(lanes, self._cue, t=0)
-        return self._act(lanes, fresh)
+        return self._act(lanes, fresh, self._translation.masks(given, mask))
 
     def step(
-        self, observation: Any, reward: Any, new_episode: Any = False, *, lanes: Any = None
+        self,
+        observation: Any,
+        reward: Any,
+        new_episode: Any = False,
+        *,
+        mask: Any = None,
+        lanes: Any = None,
     ) -> Array:
         """What the last actions led to. With `new_episode`, the observation is a reset's."""
         lanes = self._chosen(lanes)
-        seen = self._observe(lanes, observation, reward, new_episode, visit_over=False)
+        given = self._translation.rows(observation, len(lanes))
+        allowed = self._translation.masks(given, mask)
+        seen = self._observe(lanes, given, reward, new_episode, visit_over=False)
         again = self._rows[lanes, self._inputs.columns.episode_end] > 0
-        self._inputs.begin_episodes(self._rows, lanes[again], seen[again], self._mask(NOBODY))
-        return self._act(lanes, self._mask(NOBODY))
+        self._inputs.begin_episodes(self._rows, lanes[again], seen[again], self._flags(NOBODY))
+        return self._act(lanes, self._flags(NOBODY), allowed)
 
     def end(self, observation: Any, reward: Any, *, lanes: Any = None) -> None:
         """The visits are over, and are remembered."""
         lanes = self._chosen(lanes)
-        self._observe(lanes, observation, reward, episode_end=True, visit_over=True)
+        given = self._translation.rows(observation, len(lanes))
+        self._observe(lanes, given, reward, episode_end=True, visit_over=True)
         self._visiting[lanes] = False
         self._continuing[lanes] = self._unbroken
 
@@ -147,13 +162,13 @@ class BatchedAgent:
         if lanes.dtype == bool and lanes.shape == every.shape:
             return every[lanes]
         if lanes.dtype == bool or not np.array_equal(lanes, np.intersect1d(lanes, every)):
-            raise InputError(f"lanes is a mask, or ascending numbers below {self.lanes}")
+            raise InputError(f"lanes is a flag for each, or ascending numbers below {self.lanes}")
         return lanes.astype(np.int64)
 
-    def _mask(self, lanes: Array) -> Array:
-        mask = np.zeros(self.lanes, bool)
-        mask[lanes] = True
-        return mask
+    def _flags(self, lanes: Array) -> Array:
+        flags = np.zeros(self.lanes, bool)
+        flags[lanes] = True
+        return flags
 
     def _cues(self, cue: Any, observations: Sequence[Any]) -> Array | float:
         if not len(observations) or self._memory.route == "none":
@@ -168,12 +183,12 @@ class BatchedAgent:
         return np.array([self._names.vectors(own, self._config.task.parts) for own in cue])
 
     def _observe(
-        self, lanes: Array, observation: Any, reward: Any, episode_end: Any, visit_over: bool
+        self, lanes: Array, given: Sequence[Any], reward: Any, episode_end: Any, visit_over: bool
     ) -> Array:
         """Assemble these lanes' inputs, and write any memories. Returns their observations."""
         if not self._visiting[lanes].all():
             raise InputError("no visit is under way; call begin first")
-        seen = self._translation.observations(self._translation.rows(observation, len(lanes)))
+        seen = self._translation.observations(given)
         reward = np.array(reward, np.float32).ravel()
         ended = np.array(episode_end, bool).ravel()
         if len(reward) != len(lanes) or len(ended) not in (1, len(lanes)):
@@ -181,7 +196,7 @@ class BatchedAgent:
         if not np.isfinite(reward).all():
             raise InputError("a reward is NaN or infinite")
         ended = np.broadcast_to(ended, len(lanes)).copy()
-        before = View(self._rows, None, self._cue, self._mask(NOBODY), NOBODY)
+        before = View(self._rows, None, self._cue, self._flags(NOBODY), NOBODY)
         self._rows = self._rows.copy()
         self._rows[lanes] = self._inputs.after_step(lanes, seen, self._action[lanes], reward, ended)
         if seen.shape[1] == self._rows.shape[1]:  # a Gymnasium view has assembled them already
@@ -197,27 +212,26 @@ class BatchedAgent:
                 reward=rewards,
                 inputs=self._rows,
                 state=None,
-                terminated=self._mask(lanes[ended]),
-                truncated=self._mask(NOBODY),
-                going_on=self._rows,
-                episode_end=self._mask(lanes[ended]),
-                visit_end=self._mask(ending),
+                terminated=self._flags(lanes[ended]),
+                truncated=self._flags(NOBODY),
+                going_on=self._inputs.as_if_going_on(self._rows, lanes[ended]),
+                episode_end=self._flags(lanes[ended]),
+                visit_end=self._flags(ending),
                 ending=ending,
                 epoch_ending=NOBODY,
             )
             self._make_room()
-            self._recurrent.write(
-                self._actor.prepare(self._rows),
+            self._recurrent.write(self._actor.outcome(step),
                 self._cue,
                 np.intersect1d(self._memory.writers(step), lanes),
             )
         return seen
 
-    def _act(self, lanes: Array, fresh: Array) -> Array:
+    def _act(self, lanes: Array, fresh: Array, allowed: Array | None) -> Array:
         if lanes.size:
             taken = self._recurrent.peek(self._actor.prepare(self._rows), lanes, fresh)
             self._recurrent.tape.put(lanes, taken.carry)
-            self._action[lanes] = self._actor.choose(taken.outputs)
+            self._action[lanes] = self._actor.choose(taken.outputs, allowed)
         return self._translation.actions(self._action[lanes])
 
 
@@ -230,17 +244,23 @@ class Agent:
         self.save_memory = batched.save_memory
         self.load_memory = batched.load_memory
 
-    def begin(self, observation: Any, cue: Any = None) -> Any:
+    def begin(self, observation: Any, cue: Any = None, *, mask: Any = None) -> Any:
         """A visit starts, and its first action is returned. A cue is a vector or any name."""
-        return _only(self._batched.begin([observation], None if cue is None else [cue]))
+        return _only(self._batched.begin([observation], _listed(cue), mask=_listed(mask)))
 
-    def step(self, observation: Any, reward: Any, new_episode: bool = False) -> Any:
+    def step(
+        self, observation: Any, reward: Any, new_episode: bool = False, *, mask: Any = None
+    ) -> Any:
         """What the last action led to. With `new_episode`, the observation is the reset's."""
-        return _only(self._batched.step([observation], [reward], new_episode))
+        return _only(self._batched.step([observation], [reward], new_episode, mask=_listed(mask)))
 
     def end(self, observation: Any, reward: Any) -> None:
         """The visit is over, and is remembered."""
         self._batched.end([observation], [reward])
+
+
+def _listed(given: Any) -> list[Any] | None:
+    return None if given is None else [given]
 
 
 def _only(actions: Array) -> Any:

@@ -9,16 +9,18 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from epl2rl.maths.jit import Array
 from epl2rl.schema import InputError, RunError
-from epl2rl.tasks import Spec
-from epl2rl.tasks.spaces import Spaces
+from epl2rl.tasks import Task
+from epl2rl.tasks.gym_info import MASK, mask_flags
+from epl2rl.tasks.gym_task import GymTask
 
 
 class Translation:
-    """Without Gymnasium `own` spaces, observations and actions are the `Task`'s own arrays."""
+    """Unless the task is Gymnasium's, observations and actions are the `Task`'s own arrays."""
 
-    def __init__(self, spec: Spec, own: Spaces | None) -> None:
-        self._spec = spec
-        self._own = own
+    def __init__(self, task: Task) -> None:
+        self._spec = task.spec
+        self._own = task.spaces if isinstance(task, GymTask) else None
+        self._masked = task.mask is not None
 
     def rows(self, observations: Any, count: int) -> Sequence[Any]:
         """One observation for each lane, from a list of them or from a vector environment."""
@@ -57,6 +59,19 @@ class Translation:
     def cues(self, rows: Sequence[Any]) -> Array | None:
         """[N, D], where the cue is part of the first observation."""
         return self._own.cues(rows) if self._own and self._own.cue_width else None
+
+    def masks(self, rows: Sequence[Any], given: Any) -> Array | None:
+        """[N, sum(choices)]: those that are `given`, or else any in the observations."""
+        if given is None and self._masked and len(rows):
+            if not (isinstance(rows[0], Mapping) and MASK in rows[0]):
+                raise InputError("this agent was trained with masks of actions; pass mask=")
+            given = [row[MASK] for row in rows]
+        if given is None:
+            return None
+        flags = np.array([mask_flags(own, sum(self._spec.choices)) for own in given], bool)
+        if len(flags) != len(rows) or not flags.any(-1).all():
+            raise InputError(f"give a mask that allows some action for each of {len(rows)} lanes")
+        return flags
 
     def actions(self, action: Array) -> Array:
         return np.array(self._own.actions(action)) if self._own else action

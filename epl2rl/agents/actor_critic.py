@@ -108,9 +108,13 @@ class ActorCritic(Agent):
         return self.policy.mode(outputs) if self.greedy else self.policy.sample(outputs, self.rng)
 
     def observe(self, step: Step, signal: Array, view: View) -> None:
-        if step.ending.size and self.optimiser and step.going_on is not step.inputs:
+        if step.ending.size and self.optimiser and step.truncated.any():
             self._bootstrap.cut(self.prepare(step.going_on), step.visit_end & step.truncated)
-        self.recurrent.remember(self.prepare, step)
+        self.recurrent.remember(self.outcome, step)
+
+    def outcome(self, step: Step) -> Array:
+        """What the network is shown of a step before its cell is stored."""
+        return self.prepare(step.inputs if self.config.closes_visit else step.going_on)
 
     def value(self, outputs: Array) -> Array:
         """The extrinsic critic's, for outputs [B, O], in the units of the reward that it sees."""
@@ -175,7 +179,7 @@ class ActorCritic(Agent):
         if self.scales:
             first = not self.scales.inputs.count
             batch = None if first else self.batch(rollout, progress)
-            self.scales.inputs.update(rollout["inputs"].reshape(-1, self.spec.inputs))
+            self.scales.inputs.update(rollout["going_on"].reshape(-1, self.spec.inputs))
         else:
             batch = self.batch(rollout, progress)
         if batch is None:  # the first rollout was played with no idea of the units
@@ -185,7 +189,9 @@ class ActorCritic(Agent):
         if config.algorithm == "a2c" and not self.scales:
             figures = self._descend(self.recurrent.unroll(), batch, rate)
         elif config.algorithm == "a2c":  # the critic's weights have just been rescaled
-            figures = self._descend(self.recurrent.replay(self.recurrent.tape.record()), batch, rate)
+            figures = self._descend(
+                self.recurrent.replay(self.recurrent.tape.record()), batch, rate
+            )
         else:
             record = self.recurrent.tape.record()
             for _ in range(config.ppo_epochs):

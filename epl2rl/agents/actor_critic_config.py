@@ -37,6 +37,8 @@ class ActorCriticConfig(AgentConfig):
     """Put a normalised ReLU layer over all inputs before the core, and another after it."""
     normalise: bool = True
     """Standardise observations, rewards and returns by running statistics."""
+    closes_visit: bool = False
+    """Show the step before a write that the visit is over, an input that is never trained on."""
     encoder: int = Field(0, ge=0, le=8192)
     """Width of the first layer; 0 is `hidden`. Without `layers`, that of one over observations
     alone; 0 is none, or 64 if there are images."""

@@ -18,17 +18,21 @@ from epl2rl.tasks import Stream, Task
 from epl2rl.tasks.bandits import (
     Bandit,
     BanditConfig,
+    BernoulliConfig,
     ClassesConfig,
     CompositionalBandit,
     CompositionalConfig,
+    UniformBandit,
 )
 from epl2rl.tasks.choice import ChoiceConfig, ContextualChoice
 from epl2rl.tasks.classes import load_classes
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
 from epl2rl.tasks.cues import Cues, Examples, FromTask
+from epl2rl.tasks.dark import DarkRoom, DarkRoomConfig, KeyToDoor, KeyToDoorConfig
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.gym_config import GymConfig
 from epl2rl.tasks.gym_task import GymTask
+from epl2rl.tasks.point_robot import PointRobot, PointRobotConfig
 from epl2rl.tasks.two_step import TwoStep, TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 from epl2rl.training.system import ENVIRONMENT
@@ -53,6 +57,14 @@ def under(prefix: str, weights: Mapping[str, Array]) -> Weights:
 
 def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = False) -> Task:
     match config:
+        case BernoulliConfig():
+            return UniformBandit(config.arms, config.pulls, lanes, rng)
+        case DarkRoomConfig():
+            return DarkRoom(config, lanes, rng)
+        case KeyToDoorConfig():
+            return KeyToDoor(config, lanes, rng)
+        case PointRobotConfig():
+            return PointRobot(config, lanes)
         case BanditConfig():
             return Bandit(config.arms, config.pulls, lanes, rng)
         case CompositionalConfig():

@@ -4,6 +4,7 @@ Torch's own takes only whole parameters, while ours hold a bias too, and it work
 which most CPUs emulate slowly.
 """
 
+import os
 from collections.abc import Sequence
 from math import hypot, isfinite
 from typing import NamedTuple
@@ -15,7 +16,9 @@ from epl2rl.maths.matmul import matmul
 from epl2rl.nets.adam import Adam, diverged
 from epl2rl.nets.torch_adam import TorchAdam
 
-MOMENTUM = 0.9
+X = eval(os.environ.get("XP", "{}"))
+MOMENTUM = X.get("mom", 0.9)
+DECAY = X.get("wd", 0.0)
 LINEAR, CUBIC, QUINTIC, ITERATIONS = 3.4445, -4.7750, 2.0315, 5  # of the Newton-Schulz iteration
 SIZE = 0.2  # of a typical element of a step, over the rate: about that of Adam's
 
@@ -51,6 +54,7 @@ class Muon:
         for (p, rows), gradient, momentum in zip(self._blocks, gradients, self.momenta):
             torch.add(gradient, momentum, alpha=MOMENTUM, out=momentum)
             direction = orthogonalised(gradient.add(momentum, alpha=MOMENTUM))
+            p[rows].mul_(1 - self._pace * rate * DECAY)
             p[rows].sub_(direction, alpha=self._pace * rate * SIZE * max(direction.shape) ** 0.5)
             gradient.zero_()  # so that Adam leaves these rows alone
         return hypot(norm, self.adam.step(rate))

@@ -44,14 +44,14 @@ class Recurrent:
         held = self.memory.preview(view.starting, view.cue)
         return self.tape.peek(Frame(inputs, *held, view.fresh), self._all).outputs
 
-    def remember(self, prepare: Callable[[Array], Array], step: Step) -> None:
+    def remember(self, outcome: Callable[[Step], Array], step: Step) -> None:
         """Write where the memory policy says so, and forget where an epoch is over.
 
-        `prepare` makes the network's inputs of the stream's.
+        `outcome` gives the network's inputs after the step.
         """
         lanes = self.memory.writers(step)
         if lanes.size:
-            self.write(prepare(step.inputs), step.before.cue, lanes)
+            self.write(outcome(step), step.before.cue, lanes)
         self.memory.forget(step.epoch_ending)
 
     def write(self, inputs: Array, cue: Array, lanes: Array) -> None:

@@ -18,6 +18,8 @@ LIMIT = np.float32(5)  # deviations, at which an input is clipped
 LOUD = 16  # a wider observation is scaled down to the size of so many readings
 RETURN_MEMORY = 50  # rollouts over which the returns' statistics are averaged
 U = np.uint64
+import os
+X = eval(os.environ.get("XP", "{}"))
 
 
 def scaled_width(spec: Spec) -> int:
@@ -76,7 +78,9 @@ class InputScale(nn.Module):
             pixels[:] = pixels.mean(0)
         # A rare reward is measured by its own size, or it would be far past the limit.
         at, (count, total, squares) = self._columns.reward, self.rewarded.tolist()
-        if count:
+        if X.get('raw'):
+            mean = mean.copy(); mean[at] = 0; variance[at] = squares / max(count, 1)
+        elif count:
             about_mean = (squares - 2 * total * mean[at]) / count + mean[at] ** 2
             variance[at] = max(variance[at], about_mean)
         # What has never varied is at its mean, and at the limit when it first does.
@@ -87,6 +91,7 @@ class InputScale(nn.Module):
         varying = np.count_nonzero(variance[self._readings])
         quiet = min(1, (LOUD / max(varying, 1)) ** 0.5)
         self._size = np.where(self._readings, quiet, 1).astype(np.float32)
+        self._size[self._columns.progress] = X.get('prog', 1)
 
 
 class ReturnScale(nn.Module):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epl2rl.maths.jit import Array
+from epl2rl.maths.jit import Array, Settled
 from epl2rl.maths.returns import lambda_returns
 from epl2rl.maths.schedule import second_half_decay
 from epl2rl.nets.adam import Adam
@@ -53,6 +53,8 @@ class LearnedReward(Reward):
         self.final = np.zeros((lanes, spec.inputs), np.float32)  # the last step's own inputs
         self._bootstrap = Bootstrap(recurrent, columns=slice(-1, None))
         self._ends = "visit_end" if config.objective == "visit" else "episode_end"
+        self._assemble = Settled(network_inputs)
+        self._price = Settled(price)
         self._always = np.ones(lanes, bool)
         self._no_novelty = np.zeros(lanes, np.float32)
 
@@ -62,7 +64,10 @@ class LearnedReward(Reward):
         self._features: list[Array] = []
 
     def _inputs(self, inputs: Array) -> Array:
-        return network_inputs(self._seen, self._columns, inputs, self.final, self.config.history)
+        return self._assemble.call(self._seen, self._columns, inputs, self.final, self.config.history)
+
+    def _outcome(self, step: Step) -> Array:
+        return self._inputs(step.inputs)
 
     def _view(self, view: View) -> View:
         return view if self.config.history else view._replace(fresh=self._always)
@@ -71,14 +76,14 @@ class LearnedReward(Reward):
         before = step.before.inputs
         outputs = self.recurrent.step(self._inputs(before), self._view(step.before))
         novelty = self.counts.score(step) if self.counts else self._no_novelty
-        features, product = price(self._at, self._columns, outputs, before, step.inputs, novelty)
+        features, product = self._price.call(self._at, self._columns, outputs, before, step.inputs, novelty)
         self._features.append(features)
         self.final = step.inputs
-        if step.going_on is not step.inputs:
+        if step.going_on is not step.inputs and step.truncated.any():
             cut = step.truncated & getattr(step, self._ends)
             fresh = None if self.config.history else self._always
             self._bootstrap.cut(self._inputs(step.going_on), cut, fresh)
-        self.recurrent.remember(self._inputs, step)
+        self.recurrent.remember(self._outcome, step)
         return self.config.scale * np.arctan(product)
 
     def scored(self, rollout: Rollout) -> Scored:
