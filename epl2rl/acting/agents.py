@@ -221,7 +221,8 @@ class BatchedAgent:
                 epoch_ending=NOBODY,
             )
             self._make_room()
-            self._recurrent.write(self._actor.outcome(step),
+            self._recurrent.write(
+                self._actor.outcome(step),
                 self._cue,
                 np.intersect1d(self._memory.writers(step), lanes),
             )

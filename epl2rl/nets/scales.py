@@ -16,10 +16,9 @@ from epl2rl.tasks.inputs import Columns
 
 LIMIT = np.float32(5)  # deviations, at which an input is clipped
 LOUD = 16  # a wider observation is scaled down to the size of so many readings
+PROGRESS_SIZE = 0.3  # the deviation of a clock that runs from 0 to 1
 RETURN_MEMORY = 50  # rollouts over which the returns' statistics are averaged
 U = np.uint64
-import os
-X = eval(os.environ.get("XP", "{}"))
 
 
 def scaled_width(spec: Spec) -> int:
@@ -72,17 +71,15 @@ class InputScale(nn.Module):
         self._refresh()
 
     def _refresh(self) -> None:
-        mean, variance = self.mean.numpy(), self.variance.numpy().copy()
+        mean, variance = self.mean.numpy().copy(), self.variance.numpy().copy()
         for start, shape in self._images:  # a convolution needs each channel in one unit
             pixels = variance[start : start + prod(shape)].reshape(-1, shape[2])
             pixels[:] = pixels.mean(0)
-        # A rare reward is measured by its own size, or it would be far past the limit.
-        at, (count, total, squares) = self._columns.reward, self.rewarded.tolist()
-        if X.get('raw'):
-            mean = mean.copy(); mean[at] = 0; variance[at] = squares / max(count, 1)
-        elif count:
-            about_mean = (squares - 2 * total * mean[at]) / count + mean[at] ** 2
-            variance[at] = max(variance[at], about_mean)
+        # Where some steps pay nothing, that is the reward's origin, and its unit the size of the rest.
+        at, (paying, total, squares) = self._columns.reward, self.rewarded.tolist()
+        if paying:
+            mean[at] *= (paying / float(self.count)) ** 32
+            variance[at] = max((squares - 2 * total * mean[at]) / paying + mean[at] ** 2, 0)
         # What has never varied is at its mean, and at the limit when it first does.
         deviation = np.sqrt(variance) + 1e-7 * np.abs(mean) + 1e-20
         factor = 1 / deviation if self.count else np.zeros_like(mean)
@@ -91,7 +88,7 @@ class InputScale(nn.Module):
         varying = np.count_nonzero(variance[self._readings])
         quiet = min(1, (LOUD / max(varying, 1)) ** 0.5)
         self._size = np.where(self._readings, quiet, 1).astype(np.float32)
-        self._size[self._columns.progress] = X.get('prog', 1)
+        self._size[self._columns.progress] = PROGRESS_SIZE
 
 
 class ReturnScale(nn.Module):

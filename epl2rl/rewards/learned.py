@@ -64,7 +64,9 @@ class LearnedReward(Reward):
         self._features: list[Array] = []
 
     def _inputs(self, inputs: Array) -> Array:
-        return self._assemble.call(self._seen, self._columns, inputs, self.final, self.config.history)
+        return self._assemble.call(
+            self._seen, self._columns, inputs, self.final, self.config.history
+        )
 
     def _outcome(self, step: Step) -> Array:
         return self._inputs(step.inputs)
@@ -76,7 +78,9 @@ class LearnedReward(Reward):
         before = step.before.inputs
         outputs = self.recurrent.step(self._inputs(before), self._view(step.before))
         novelty = self.counts.score(step) if self.counts else self._no_novelty
-        features, product = self._price.call(self._at, self._columns, outputs, before, step.inputs, novelty)
+        features, product = self._price.call(
+            self._at, self._columns, outputs, before, step.inputs, novelty
+        )
         self._features.append(features)
         self.final = step.inputs
         if step.going_on is not step.inputs and step.truncated.any():
