@@ -46,7 +46,7 @@ def build_network(
 
     width = own.encoder or own.hidden
     images = convolved(spec)
-    inputs += sum(IMAGE_FEATURES - prod(shape) for _, shape in images)
+    inputs += context + sum(IMAGE_FEATURES - prod(shape) for _, shape in images)
     first = Dense(inputs, width, ENCODER_DEVIATION, bias_deviation=ENCODER_DEVIATION)
     top = Dense(own.hidden + width, own.hidden, (own.hidden + width) ** -0.5, bias_deviation=0)
     first.fused = top.fused = fused

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from epl2rl.maths.jit import Array
-from epl2rl.nets.memory_policy import MemoryPolicy
+from epl2rl.nets.memory_policy import Held, MemoryPolicy
 from epl2rl.nets.network import Frame, Unrolled
 from epl2rl.nets.tape import Peek, Record, Tape
 from epl2rl.tasks import Step, View
@@ -20,6 +20,7 @@ class Recurrent:
         self.tape = tape
         self.memory = memory
         self.network = tape.network
+        self._layered = tape.network.top is not None
         self._all = np.arange(tape.lanes)
         self._never = np.zeros(tape.lanes, bool)
 
@@ -28,21 +29,26 @@ class Recurrent:
         self.tape.begin()
         self.memory.begin()
 
+    def _frame(self, inputs: Array, held: Held, fresh: Array) -> Frame:
+        if self._layered and held.context.size:  # so that the top layer sees it too
+            inputs = np.concatenate([inputs, held.context], 1)
+        return Frame(inputs, held.context, held.recalled, fresh)
+
     def step(self, inputs: Array, view: View) -> Array:
         """Read memory where a visit begins, and take one step."""
         if view.starting.size:
             self.memory.read(view.starting, view.cue, t=len(self.tape.frames))
-        return self.tape.step(Frame(inputs, *self.memory.held, view.fresh))
+        return self.tape.step(self._frame(inputs, self.memory.held, view.fresh))
 
     def peek(self, inputs: Array, lanes: Array, fresh: Array | None = None) -> Peek:
         """The step that these lanes would take next, with the memories that they hold."""
-        frame = Frame(inputs, *self.memory.held, self._never if fresh is None else fresh)
+        frame = self._frame(inputs, self.memory.held, self._never if fresh is None else fresh)
         return self.tape.peek(frame.of(lanes), lanes)
 
     def look_ahead(self, inputs: Array, view: View) -> Array:
         """The outputs of every lane's next step, leaving state and memory as they are."""
         held = self.memory.preview(view.starting, view.cue)
-        return self.tape.peek(Frame(inputs, *held, view.fresh), self._all).outputs
+        return self.tape.peek(self._frame(inputs, held, view.fresh), self._all).outputs
 
     def remember(self, outcome: Callable[[Step], Array], step: Step) -> None:
         """Write where the memory policy says so, and forget where an epoch is over.
