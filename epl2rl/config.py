@@ -40,7 +40,8 @@ from epl2rl.tasks.two_step import TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
 OWN = "module:factory"
-FOR_SHAPING = {"algorithm": "a2c", "optimiser": "adam", "normalise": False}  # its one plain step
+# Shaping differentiates one plain step of the agent.
+FOR_SHAPING = {"algorithm": "a2c", "optimiser": "adam", "normalise": False, "near_weight": 0}
 LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
 # The class of each section, by its `kind`. The first is the default.
 KINDS: dict[str, dict[str, type[Section]]] = {
@@ -120,7 +121,7 @@ class Config(Section):
     """Instead of `steps`, for learners that restart: epochs in each lane, which are the result."""
     init: str | None = None
     """A run folder whose weights and statistics to start from."""
-    lanes: int = Field(64, ge=1, le=65_536)
+    lanes: int = Field(32, ge=1, le=65_536)
     """Streams in the batch, each with its own memory."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads. Unset: the cores available, up to 4."""

@@ -38,6 +38,13 @@ def upgrade_checkpoint(tree: Tree, config: Tree) -> Tree:
     return tree | {"format": FORMAT}
 
 
+def upgrade_manifest(study: Tree) -> Tree:
+    """A study's own record of itself, which has only ever gained keys."""
+    for task in study["tasks"].values():
+        task.setdefault("published", {})
+    return {"mean_over_tasks": None} | study
+
+
 def _config_to_3(config: Tree) -> None:
     """Any noise in the cues meant reading the nearest entry and appending, whatever the radii;
     evaluation always played whole epochs; and the recurrent agent was a bare core under Adam."""
@@ -58,6 +65,7 @@ def _config_to_3(config: Tree) -> None:
         task |= {"masks": False, "stacked_frames": False, "open_bounds": False}
     agent = config.get("agent", {})
     if agent.get("kind") == "recurrent":
+        agent |= {"near_weight": 0, "entropy_floor": 0}
         agent |= {"layers": False, "normalise": False, "closes_visit": True, "optimiser": "adam"}
 
 

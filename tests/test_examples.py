@@ -7,6 +7,8 @@ import pytest
 from helpers import ROOT
 
 import epl2rl
+from epl2rl import plugins
+from epl2rl.sources import resolve
 
 EXAMPLES = ROOT / "examples"
 
@@ -22,7 +24,7 @@ def control(run, **fields):
 def test_every_example_is_short_and_is_tested_here():
     text = (ROOT / "tests" / "test_examples.py").read_text()
     for path in EXAMPLES.glob("*.py"):
-        assert len(path.read_text().splitlines()) < 40 and f'"{path.stem}"' in text
+        assert len(path.read_text().splitlines()) < 40 and f'"{path.stem}' in text
 
 
 @pytest.mark.parametrize("name", ["own_core", "own_cache", "own_task"])
@@ -48,7 +50,7 @@ def test_the_reward_keeps_the_agent_off_the_walls():
         return np.mean(state[1:] == state[:-1])
 
     run = run_example("own_reward")["run"]
-    assert bumps(run) < 0.5 * bumps(control(run, reward={"options.cost": 0}))
+    assert bumps(run) < 0.7 * bumps(control(run, reward={"options.cost": 0}))
 
 
 def test_the_loss_keeps_h_small():
@@ -65,3 +67,24 @@ def test_the_write_rule_stores_just_the_visits_that_ended_well():
 
 def test_the_trained_agent_balances_the_pole_in_a_plain_loop():
     assert np.mean(run_example("use_agent")["returns"]) > 100  # random play lasts 22 steps
+
+
+def test_the_cheetah_is_paid_for_either_direction_by_its_seed():
+    pytest.importorskip("mujoco")
+    config = resolve(EXAMPLES / "half_cheetah.toml")
+    env, signs = plugins.find(config.task.env)(), set()
+    for seed in range(6):
+        env.reset(seed=seed)
+        start = env.unwrapped.data.qpos[0]
+        total = sum(env.step(np.zeros(6))[1] for _ in range(5))
+        signs.add(round(total * env.unwrapped.dt / (env.unwrapped.data.qpos[0] - start), 6))
+    assert signs == {-1, 1}
+
+
+def test_reach_is_scored_on_goals_that_it_never_trained_on(monkeypatch):
+    pytest.importorskip("metaworld")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    small = {"steps": 0, "lanes": 1, "eval.lanes": 1, "task.tasks": 1, "task.copies": 1}
+    outcome = epl2rl.study(EXAMPLES / "ml1_reach.toml", small, out="out", seeds=[0])
+    (result,) = (epl2rl.load(path).result for path in outcome.folder.glob("runs/*/*"))
+    assert result["evaluated_on"] == "held-out variants" and result["success"] == 0

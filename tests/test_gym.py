@@ -176,9 +176,9 @@ def test_every_space_learns_if_it_is_paid(seen, acts, unpaid):
     task = {"env": Match, "options": {"seen": seen, "acts": acts, "unpaid": unpaid}}
     agent = {"core": "lstm", "rollout": 4, "hidden": 16, "learning_rate": 0.01}
     system = system_of("gym", lanes=16, task=task, agent=agent)
-    for n in range(50):
+    for n in range(80):
         system.update(system.collect(), 0.0)
-        if n == 44:
+        if n == 74:
             system.stream.tally.clear()
     assert (system.stream.tally.means()["success"] > 0.8) != unpaid
     assert bool(system.stream.spec.images) == (seen in ("image", "channels-first", "nested"))

@@ -236,7 +236,7 @@ def test_diagnostics_have_their_known_values(parent):
     assert rows.hit_rate.mean() == pytest.approx(0.75, abs=0.01)
     assert rows.explained_variance.iloc[0] < 0.2 < rows.explained_variance.iloc[-10:].mean()
     trace = parent.record(lanes=512)
-    assert rows.gate.iloc[-8:].mean() == pytest.approx(trace.arrays["gate"].mean(), abs=0.05)
+    assert rows.gate.iloc[-16:].mean() == pytest.approx(trace.arrays["gate"].mean(), abs=0.05)
     saturated = np.mean(np.abs(trace.arrays["cell"]) > 2.5)
     assert rows.saturated.iloc[-8:].mean() == pytest.approx(saturated, abs=0.05)
     assert (parent.path / "figures" / "diagnostics.png").exists()

@@ -224,6 +224,8 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(capsys):
 
 @pytest.mark.parametrize("name", sorted(set(describe(STUDIES)) - {"omniglot"}))
 def test_shipped_studies_are_valid(name):
+    if name == "standard":
+        pytest.importorskip("mujoco")
     jobs = expand(*read_study(name), Path("out"), {})
     assert len({job.folder for job in jobs}) == len(jobs) > 1
     for job in jobs:  # as another process would get it

@@ -49,17 +49,26 @@ class ActorCriticConfig(AgentConfig):
     optimiser: Literal["muon", "adam"] = "muon"
     """Muon on the hidden matrices and Adam on the rest, or Adam on all."""
     rollout: PositiveInt | None = None
-    """Steps between updates. Unset: a visit if its length is fixed and at most 100, else 32."""
+    """Steps between updates. Unset: 128; or without `layers`, a visit if its length is fixed and
+    at most 100, else 32."""
     learning_rate: PositiveFloat = 0.003
     """The step size, decayed to zero over the second half of the run."""
-    discount: float = Field(0.95, ge=0, le=1)
+    discount: float = Field(0.97, ge=0, le=1)
     """Discount of the return, which runs to the end of the visit."""
     lam: float = Field(0.8, ge=0, le=1)
     """Lambda of generalised advantage estimation."""
+    near_weight: NonNegativeFloat = 0.5
+    """Weight, beside the usual advantage, of that of a second, near-sighted critic. 0 is none."""
+    near_discount: float = Field(0.5, ge=0, le=1)
+    """That critic's discount."""
     value_weight: NonNegativeFloat = 0.5
     """Weight of the critic's squared error."""
-    entropy: NonNegativeFloat = 0.03
-    """Weight of the entropy bonus, decayed to zero over the run."""
+    entropy: NonNegativeFloat = 0.05
+    """Weight of the entropy bonus, decayed to zero over the run. With `layers`, the entropy of
+    continuous actions is a mean over them."""
+    entropy_floor: float = Field(0.2, ge=0, le=1)
+    """Discrete actions: add weight to entropy while it is below this share of its greatest value.
+    The share falls to zero over the run."""
     prediction_weight: NonNegativeFloat = 0.0
     """Weight of a loss for predicting the reward from h, the action and the next observation."""
     predict_blind: bool = False
@@ -78,7 +87,9 @@ class ActorCriticConfig(AgentConfig):
     """How far PPO lets the probability ratio move from 1."""
 
     def rollout_steps(self, spec: Spec) -> int:
-        return self.rollout or (spec.steps if 0 < spec.steps <= 100 else 64)
+        if self.layers:
+            return self.rollout or 128
+        return self.rollout or (spec.steps if 0 < spec.steps <= 100 else 32)
 
     @property
     def route(self) -> Route:

@@ -12,6 +12,7 @@ from epl2rl.maths.jit import Array
 from epl2rl.maths.policies import Categorical, Policy
 from epl2rl.nets.network import Unrolled
 from epl2rl.nets.prediction import prediction_loss
+from epl2rl.schema import RunError
 from epl2rl.tasks import Spec
 from epl2rl.tasks.inputs import Columns
 
@@ -23,7 +24,7 @@ class Heads(NamedTuple):
     """The columns of the network's outputs."""
 
     policy: slice
-    values: slice  # one critic is extrinsic; any second is the bonus's
+    values: slice  # one for each critic; the first is the extrinsic one
     prediction: slice
 
 
@@ -57,8 +58,9 @@ class Batch(NamedTuple):
 
     action: Tensor
     returns: Tensor  # [T, B, critics]
+    values: Tensor  # likewise, as they were predicted while acting
     advantage: Tensor
-    progress: float  # through the run, from 0 to 1
+    entropy_weight: float
     log_prob: Any = None  # of the action when it was taken, for PPO
     mask: Any = None  # the actions that were allowed, if not all were
     inputs: Any = None  # on which the action was chosen
@@ -77,14 +79,13 @@ Loss: TypeAlias = Callable[[Outputs, Batch], Term]
 
 @dataclass(frozen=True)
 class ActorCriticLoss:
-    """The mean over steps of  value_weight * (return - value)^2 - gain - entropy * H.
+    """The mean over steps of  value_weight * (return - value)^2 - gain - entropy_weight * H.
 
-    The gain is advantage * log pi, or with a `clip` PPO's surrogate. `entropy` decays to zero.
+    The gain is advantage * log pi, or with a `clip` PPO's surrogate.
     """
 
     policy: Policy
     value_weight: float
-    entropy: float
     clip: float | None
 
     def judge(self, outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -92,6 +93,14 @@ class ActorCriticLoss:
         if batch.mask is not None:
             outputs = torch.where(batch.mask, outputs[..., : self.policy.width], float(FORBIDDEN))
         return self.policy.judge(outputs, batch.action)
+
+    def greatest_entropy(self, batch: Batch) -> float:
+        """Of discrete actions, on average: that of choosing evenly among the allowed ones."""
+        assert isinstance(self.policy, Categorical)
+        if batch.mask is None:
+            return float(np.log(np.diff(self.policy.edges)).sum())
+        allowed = np.add.reduceat(batch.mask.numpy(force=True), self.policy.edges[:-1], 2, int)
+        return float(np.log(allowed).sum(2).mean())
 
     def __call__(self, outputs: Outputs, batch: Batch) -> Term:
         log_prob, entropy = self.judge(outputs.policy, batch)
@@ -106,7 +115,7 @@ class ActorCriticLoss:
             gain = torch.minimum(batch.advantage * ratio, batch.advantage * clipped)
             metrics["kl"] = (ratio - 1 - log_ratio).detach().mean()
             metrics["clip_fraction"] = (ratio != clipped).float().mean()
-        bonus = self.entropy * (1 - batch.progress) * metrics["entropy"]
+        bonus = batch.entropy_weight * metrics["entropy"]
         return self.value_weight * value_loss - gain.mean() - bonus, metrics
 
     def gradient(self, outputs: Outputs, batch: Batch) -> Tensor:
@@ -126,7 +135,7 @@ class ActorCriticLoss:
             log_ratio = self.policy.log_prob(rows, action) - batch.log_prob.numpy().ravel()
             ratio = np.exp(np.minimum(log_ratio, MAX_LOG_RATIO))
             weight = weight * ratio * ((ratio - 1) * np.sign(weight) < self.clip)
-        entropy = self.entropy * (1 - batch.progress)
+        entropy = batch.entropy_weight
         result = self.policy.gradient(rows, action, weight / -len(rows), entropy / -len(rows))
         values = outputs.heads.values
         error = rows[:, values] - batch.returns.numpy().reshape(len(rows), -1)
@@ -154,3 +163,17 @@ class RewardPrediction:
             features[..., : columns.action] = 0
         loss = prediction_loss(outputs.prediction, features, batch.reward, self.spec.reward_bounds)
         return self.weight * loss, {"prediction_loss": loss}
+
+
+def checked(loss: Loss, term: Any) -> Term:
+    """What a user's loss gave, if it is a term."""
+    value, metrics = term if isinstance(term, tuple) and len(term) == 2 else (None, None)
+    if not (isinstance(value, Tensor) and value.ndim == 0 and isinstance(metrics, Mapping)):
+        raise RunError(f"agent.losses: {loss!r} must give (a torch scalar, a dict of metrics)")
+    if not value.requires_grad:
+        raise RunError(f"agent.losses: {loss!r} does not depend on any weight")
+    return value, metrics
+
+
+def numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    return {name: float(x.detach() if isinstance(x, Tensor) else x) for name, x in metrics.items()}

@@ -8,9 +8,10 @@ from torch import nn
 from epl2rl import plugins
 from epl2rl.agents.actor_critic import ActorCritic, Optimiser, heads_of
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
-from epl2rl.agents.losses import Heads, Loss
+from epl2rl.agents.losses import Loss
+from epl2rl.agents.targets import Critic, critics_of
 from epl2rl.build.memory import Arena, build_memory_policy, core_context
-from epl2rl.build.network import X, build_network, hidden_matrices
+from epl2rl.build.network import build_network, hidden_matrices
 from epl2rl.build.stream import torch_seed
 from epl2rl.config import Config
 from epl2rl.nets.adam import Adam
@@ -24,15 +25,13 @@ from epl2rl.nets.tape import Tape
 from epl2rl.nets.torch_adam import TorchAdam
 from epl2rl.nets.torch_tape import TorchTape
 
-MUON_PACE = X.get("pace", 2.0)
-
 
 def build_actor(
     config: Config, arena: Arena, rng: Generator, learns: bool
 ) -> tuple[ActorCritic, nn.ModuleDict]:
     """The agent, and the modules that hold its weights."""
     own = _own(config)
-    heads = _heads(config, arena)
+    critics = _critics(config)
     network = new_network(config, arena)
     memory = build_memory_policy(config, arena, own.route, own.hidden, config.memory.learned_keys)
     modules = nn.ModuleDict({"policy": network})
@@ -44,13 +43,13 @@ def build_actor(
         modules["losses"] = nn.ModuleList(weighted).to(config.device)
     scales = None
     if own.normalise:
-        modules["scales"] = scales = Scales(arena.spec, heads.values.stop - heads.values.start)
+        modules["scales"] = scales = Scales(arena.spec, len(critics))
     modules.train(learns)
     agent = ActorCritic(
         own,
         spec=arena.spec,
         recurrent=Recurrent(_tape(config, arena, network), memory),
-        heads=heads,
+        critics=critics,
         rng=rng,
         scales=scales,
         optimiser=_optimiser(config, modules, network) if learns else None,
@@ -65,7 +64,7 @@ def new_network(config: Config, arena: Arena, generation: int = 0) -> Network:
         network = build_network(
             own,
             spec=arena.spec,
-            heads=_heads(config, arena),
+            heads=heads_of(own, arena.spec, _critics(config)),
             context=core_context(config, arena, own.route, own.hidden),
             reads=config.task.parts if own.route == "gate" else 0,
             fused=own.fused and config.device == "cpu",
@@ -86,7 +85,7 @@ def _optimiser(config: Config, modules: nn.Module, network: Network) -> Optimise
     own = _own(config)
     kind = Adam if config.device == "cpu" or config.trains_reward else TorchAdam
     adam = kind(modules.parameters(), own.clip)
-    return Muon(hidden_matrices(network), adam, MUON_PACE) if own.optimiser == "muon" else adam
+    return Muon(hidden_matrices(network), adam) if own.optimiser == "muon" else adam
 
 
 def _own(config: Config) -> ActorCriticConfig:
@@ -94,8 +93,8 @@ def _own(config: Config) -> ActorCriticConfig:
     return config.agent
 
 
-def _heads(config: Config, arena: Arena) -> Heads:
-    return heads_of(_own(config), arena.spec, critics=1 if config.reward.kind == "extrinsic" else 2)
+def _critics(config: Config) -> list[Critic]:
+    return critics_of(_own(config), has_bonus=config.reward.kind != "extrinsic")
 
 
 def _loss(name: str, arena: Arena, hidden: int) -> Loss:

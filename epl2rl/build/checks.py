@@ -13,7 +13,7 @@ from epl2rl.build.memory import WRITE_RULES
 from epl2rl.build.sizes import bytes_needed, check_machine
 from epl2rl.build.stream import build_task, real_classes
 from epl2rl.build.system import Misfit, build
-from epl2rl.config import Config
+from epl2rl.config import FOR_SHAPING, Config
 from epl2rl.memory.eviction import RULES
 from epl2rl.rewards.features import layouts
 from epl2rl.rewards.learned_config import LearnedConfig
@@ -157,12 +157,13 @@ def _check_reward(config: Config, spec: Spec) -> None:
     if reward.load:
         return
     if isinstance(agent, ActorCriticConfig):
-        plain = agent.algorithm == "a2c" and agent.optimiser == "adam" and not agent.normalise
-        if not plain or config.memory.learned_keys:
-            raise InputError(
-                "shaping differentiates one plain step; use a2c and adam, "
-                "without agent.normalise or learned keys"
-            )
+        for name, plain in FOR_SHAPING.items():
+            if getattr(agent, name) != plain:
+                raise InputError(
+                    f"shaping differentiates one plain step; use {plain} for agent.{name}"
+                )
+        if config.memory.learned_keys:
+            raise InputError("shaping differentiates one plain step, without memory.learned_keys")
     elif not isinstance(agent, LearnerConfig):
         raise InputError(
             f"a reward cannot be learned through agent.kind {agent.kind}, whose updates have no "

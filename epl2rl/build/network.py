@@ -1,6 +1,5 @@
 """The recurrent agent's network from a config."""
 
-import os
 from math import prod
 
 import torch
@@ -19,15 +18,10 @@ from epl2rl.nets.network import Network
 from epl2rl.nets.scales import scaled_width
 from epl2rl.tasks import Spec
 
-X = eval(os.environ.get("XP", "{}"))
-
 IMAGE_FEATURES = 64
 ENCODER_DEVIATION = 0.3  # at 1 / sqrt(inputs), a one-hot barely reaches the stored cell
-LOG_DEVIATION = X.get("logstd", -0.5)  # of continuous actions at first
-DEVIATION_GAIN = X.get("stdgain", 3.0)  # how much faster than other weights it moves
-FEW_CONTROLS = X.get(
-    "few", 4
-)  # with more, each mean moves less, so that the policy moves as much in all
+LOG_DEVIATION = -0.5  # of continuous actions at first
+FEW_CONTROLS = 4  # with more, each mean moves less, so that the policy moves as much in all
 SMALLEST_BLOCK = 8  # rows or columns of a matrix that Muon trains
 
 
@@ -81,8 +75,7 @@ def _start_head(network: Network, spec: Spec) -> None:
         network.gain = gain = torch.ones_like(network.head)
         gain[:, policy.means] = min(1, (FEW_CONTROLS / spec.controls) ** 0.5)
         gain[:-1, policy.log_deviations] = 0
-        gain[-1, policy.log_deviations] = DEVIATION_GAIN
-        network.head[-1, policy.log_deviations] = LOG_DEVIATION / DEVIATION_GAIN
+        network.head[-1, policy.log_deviations] = LOG_DEVIATION
 
 
 def hidden_matrices(network: Network) -> list[Block]:

@@ -4,7 +4,6 @@ Torch's own takes only whole parameters, while ours hold a bias too, and it work
 which most CPUs emulate slowly.
 """
 
-import os
 from collections.abc import Sequence
 from math import hypot, isfinite
 from typing import NamedTuple
@@ -16,9 +15,8 @@ from epl2rl.maths.matmul import matmul
 from epl2rl.nets.adam import Adam, diverged
 from epl2rl.nets.torch_adam import TorchAdam
 
-X = eval(os.environ.get("XP", "{}"))
-MOMENTUM = X.get("mom", 0.9)
-DECAY = X.get("wd", 0.0)
+PACE = 2  # of its steps, against Adam's
+MOMENTUM, WEIGHT_DECAY = 0.9, 0.03
 LINEAR, CUBIC, QUINTIC, ITERATIONS = 3.4445, -4.7750, 2.0315, 5  # of the Newton-Schulz iteration
 SIZE = 0.2  # of a typical element of a step, over the rate: about that of Adam's
 
@@ -31,14 +29,11 @@ class Block(NamedTuple):
 
 
 class Muon:
-    """Its steps are `pace` times Adam's."""
-
     saved = ("adam", "momenta")
 
-    def __init__(self, blocks: Sequence[Block], adam: Adam | TorchAdam, pace: float) -> None:
+    def __init__(self, blocks: Sequence[Block], adam: Adam | TorchAdam) -> None:
         self.adam = adam
         self._blocks = blocks
-        self._pace = pace
         self.momenta = [torch.zeros_like(p[rows]) for p, rows in blocks]
 
     @torch.no_grad()
@@ -54,8 +49,8 @@ class Muon:
         for (p, rows), gradient, momentum in zip(self._blocks, gradients, self.momenta):
             torch.add(gradient, momentum, alpha=MOMENTUM, out=momentum)
             direction = orthogonalised(gradient.add(momentum, alpha=MOMENTUM))
-            p[rows].mul_(1 - self._pace * rate * DECAY)
-            p[rows].sub_(direction, alpha=self._pace * rate * SIZE * max(direction.shape) ** 0.5)
+            p[rows].mul_(1 - PACE * rate * WEIGHT_DECAY)
+            p[rows].sub_(direction, alpha=PACE * rate * SIZE * max(direction.shape) ** 0.5)
             gradient.zero_()  # so that Adam leaves these rows alone
         return hypot(norm, self.adam.step(rate))
 

@@ -75,7 +75,7 @@ class InputScale(nn.Module):
         for start, shape in self._images:  # a convolution needs each channel in one unit
             pixels = variance[start : start + prod(shape)].reshape(-1, shape[2])
             pixels[:] = pixels.mean(0)
-        # Where some steps pay nothing, that is the reward's origin, and its unit the size of the rest.
+        # Where some steps pay nothing, that is the reward's origin, and the rest give its unit.
         at, (paying, total, squares) = self._columns.reward, self.rewarded.tolist()
         if paying:
             mean[at] *= (paying / float(self.count)) ** 32

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from epl2rl.migrations import upgrade_manifest
 from epl2rl.runs.files import is_whole_json, read_json
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, RunError
@@ -26,8 +27,9 @@ def manifest(study: Study, jobs: Sequence[Job]) -> dict[str, Any]:
     for job in jobs:
         metrics = study.tasks[job.task].metrics if job.task in study.tasks else []
         entry = tasks.setdefault(job.task, {"metrics": metrics or study.metrics, "arms": {}})
+        entry["published"] = study.tasks.get(job.task, study).published
         entry["arms"][job.arm] = list(job.evaluations)
-    shown = {"question", "seeds", "baseline", "contrasts", "threshold"}
+    shown = {"question", "seeds", "baseline", "contrasts", "threshold", "mean_over_tasks"}
     return study.model_dump(mode="json", include=shown) | {"tasks": tasks, "failures": {}}
 
 
@@ -67,6 +69,7 @@ class Comparison:
     arms: dict[str, Arm]
     metrics: list[str]
     pairs: list[tuple[str, str]]
+    published: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def per_lane(self) -> bool:
@@ -110,7 +113,7 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
     """The manifest, what has finished, and a line for each run that has not."""
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is not a study's folder: it has no {MANIFEST}")
-    study, comparisons, missing = read_json(folder / MANIFEST), [], []
+    study, comparisons, missing = upgrade_manifest(read_json(folder / MANIFEST)), [], []
     for task, entry in study["tasks"].items():
         arms: dict[str, Arm] = {}
         for name, lesions in entry["arms"].items():
@@ -132,7 +135,7 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
             metrics = entry["metrics"] or ["return_first", "return_repeat"]
             if study["threshold"] and not set(metrics) & set(TO_THRESHOLD):
                 metrics = [*metrics, *TO_THRESHOLD]
-            comparisons.append(Comparison(task, arms, metrics, pairs))
+            comparisons.append(Comparison(task, arms, metrics, pairs, entry["published"]))
     return study, comparisons, missing
 
 

@@ -44,6 +44,8 @@ class Setting(Section):
     """More evaluations by arm and name: overrides of task and memory, `greedy`, a `lesion`."""
     metrics: list[str] = Field(default_factory=list)
     """Keys of result.json to compare. Unset: the return on first and on repeat visits."""
+    published: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """Others' figures to show in the table, by their name and then the metric."""
 
 
 class Study(Setting):
@@ -57,6 +59,8 @@ class Study(Setting):
     """More pairs of arms to compare, the first minus the second."""
     threshold: Threshold | None = None
     """A level for the learning curves to reach."""
+    mean_over_tasks: str | None = None
+    """A metric to show for all tasks in one table, with its mean over them."""
     traces: list[str] = Field(default_factory=list)
     """Arms whose first seed is traced, for the report's figures."""
     tasks: dict[str, Setting] = Field(default_factory=dict)

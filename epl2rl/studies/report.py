@@ -52,6 +52,9 @@ def report(study: str | Path) -> Report:
             "Repeat visits, from random (0) to optimal (1)": tables.normalised_table(normalised)
         }
         sections.append({"title": "All tasks", "tables": overview, "figures": []})
+    if shared := manifest["mean_over_tasks"]:
+        overview = {f"{shared} by task": tables.tasks_table(comparisons, shared)}
+        sections.append({"title": "Mean over tasks", "tables": overview, "figures": []})
     for c in comparisons:
         absent = set(c.metrics) - set(summary[summary.task == c.task].metric)
         for metric in absent & set(manifest["tasks"][c.task]["metrics"]) - set(TO_THRESHOLD):

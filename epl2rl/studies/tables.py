@@ -1,5 +1,6 @@
 """Tables as people read them, and as CSV and LaTeX in which users' names stay text."""
 
+from collections.abc import Sequence
 from math import floor, isfinite, log10
 from typing import Any
 
@@ -44,7 +45,27 @@ def means_table(comparison: Comparison, summary: pd.DataFrame) -> pd.DataFrame:
             if len(scores := reference.scores(metric)):
                 key = f"({reference.name})", len(scores)
                 rows.append((key, metric, interval(estimate(scores))))
+    for name, figures in comparison.published.items():
+        rows += [((f"(published: {name})", ""), metric, f"{x:g}") for metric, x in figures.items()]
     return _wide(rows, ["arm", "n"])
+
+
+def tasks_table(comparisons: Sequence[Comparison], metric: str) -> pd.DataFrame:
+    """A row for each task, and then their mean, for the arms and seeds that every task has."""
+    scores: dict[str, dict[str, pd.Series]] = {}
+    for c in comparisons:
+        own = {name: arm.scores(metric) for name, arm in c.arms.items()}
+        published = {f"published: {k}": x[metric] for k, x in c.published.items() if metric in x}
+        for column, values in (own | {k: pd.Series([x]) for k, x in published.items()}).items():
+            scores.setdefault(column, {})[c.task] = values
+    rows = []
+    for column, by_task in scores.items():
+        if len(by_task) == len(comparisons):
+            by_task["mean of all"] = pd.DataFrame(by_task).dropna().mean(axis=1)
+        rows += [
+            ((task,), f" {column}", interval(estimate(x))) for task, x in by_task.items() if len(x)
+        ]
+    return _wide(rows, ["task"])
 
 
 def differences_table(task: str, differences: pd.DataFrame) -> pd.DataFrame:

@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
+import torch
 
 from epl2rl.agents.actor_critic import ActorCritic
+from epl2rl.agents.losses import Outputs, numbers
 from epl2rl.maths.jit import Array
+from epl2rl.maths.policies import Gaussian
+from epl2rl.nets.network import Unrolled
 from epl2rl.tasks import Step
 from epl2rl.training.system import System
 
@@ -47,4 +51,27 @@ class Diagnostics:
         if recurrent and recurrent.memory.dictionary is not None:
             self.add({"hit_rate": recurrent.memory.hit_rate})
         if examined and isinstance(system.agent, ActorCritic):
-            self.add(system.agent.diagnose())
+            self.add(_of_update(system.agent))
+
+
+@torch.no_grad()
+def _of_update(agent: ActorCritic) -> dict[str, float]:
+    """Of the rollout just learned from. PPO's KL and clip fraction are after the update."""
+    batch, tape = agent.learned_from, agent.recurrent.tape
+    if batch is None:
+        return {}
+    outputs = tape.network.tensor(tape.outputs.copy())
+    outputs[..., agent.heads.values] = batch.values
+    acted = Outputs(Unrolled(hidden=torch.empty(0), outputs=outputs), agent.heads)
+    metrics = dict(agent.loss(acted, batch)[1])
+    spread = batch.returns[..., 0].var(correction=0)
+    unexplained = (batch.returns - batch.values)[..., 0].var(correction=0)
+    metrics["explained_variance"] = 1 - unexplained / spread if spread else 0.0
+    if isinstance(agent.policy, Gaussian):
+        metrics["action_deviation"] = outputs[..., agent.policy.log_deviations].exp().mean()
+    if agent.config.algorithm == "ppo":
+        with tape.network.buffers_kept():
+            now = Outputs(agent.recurrent.replay(tape.record()), agent.heads)
+        after = agent.loss(now, batch)[1]
+        metrics |= {name: after[name] for name in ("kl", "clip_fraction")}
+    return numbers(metrics)

@@ -135,7 +135,7 @@ class Shaping:
         d_returns += 2 * agent.config.value_weight * moved[..., extrinsic + 1]
         return reward_gradient(
             d_returns / d_returns.size,
-            discount=agent.discounts(past.rollout),
+            discount=agent.critics[1].discounts(past.rollout),
             cut=past.rollout["visit_end"],
             lam=agent.config.lam,
         )
