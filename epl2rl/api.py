@@ -90,6 +90,8 @@ def _complete(
 
         figures = folder.path / "figures"
         result = result_of(config, system, weights, figures, progress) | clock.summary()
+        for name in set(getattr(config.task, "measures", ())) - result.keys():
+            log.warning("task.measures: no info had %r in evaluation.", name)
         run_figures.draw(config, result, folder.metrics(), figures)
         folder.finish(result)
         if wandb:

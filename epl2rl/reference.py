@@ -1,11 +1,14 @@
 """The reference to config fields, read off their classes, and to metrics."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Literal, get_args, get_origin
 
 from epl2rl.config import KINDS, Config, EvalConfig, WandbConfig
 from epl2rl.memory import MemoryConfig
+from epl2rl.presets import PRESETS, describe
 from epl2rl.schema import Section
+from epl2rl.sources import flat, resolve
 from epl2rl.tasks.world import Thing
 
 MEASURES_NOTE = (
@@ -15,6 +18,8 @@ MEASURES_NOTE = (
 MEASURES = {
     "return": "Extrinsic reward.",
     "regret": "The optimum's expected return less the agent's, where the optimum is known.",
+    "success": 'Gymnasium: the share of episodes in which `info["success"]` was ever true, or that '
+    'ended with `info["is_success"]`. Keys in `task.measures` are measures too.',
     "noisy_accuracy": "Contextual choice: the share of right answers while the evidence is noise.",
     "actions": "Grids with episodes and one start: steps taken.",
     "wasted": "There: steps beyond the shortest route to the best payout.",
@@ -98,6 +103,18 @@ def fields_by_section() -> dict[str, list[tuple[str, str, str]]]:
     return sections
 
 
+def preset_values() -> list[tuple[str, str]]:
+    """Each preset, and all that it sets to other than the defaults above."""
+    rows = []
+    for name in describe(PRESETS):
+        config = resolve(name, {"task.env": "ID"} if name == "gym" else {})
+        fields = flat(config.model_dump(mode="json", exclude_defaults=True))
+        kinds = {f"{part}.kind": getattr(config, part).kind for part in KINDS}
+        shown = {k: x for k, x in (kinds | fields).items() if k != "task.layout"}
+        rows.append((name, ", ".join(f"`{k}={json.dumps(x)}`" for k, x in shown.items())))
+    return rows
+
+
 def markdown() -> str:
     """docs/reference.md, which `python -m epl2rl.reference` prints."""
 
@@ -114,6 +131,7 @@ def markdown() -> str:
     ]
     for title, rows in fields_by_section().items():
         parts += [f"## {title}", table("Flag | Default | Meaning", rows)]
+    parts += ["## Presets", table("Preset | What it sets, besides any layout", preset_values())]
     parts += ["## Measures", MEASURES_NOTE, table("Name | Meaning", MEASURES.items())]
     parts += [
         "## Other keys of metrics.jsonl and result.json",

@@ -71,6 +71,7 @@ class InfoMeasures:
         self._owed = np.zeros(lanes)  # the optimum, until the episode's first step
         self._succeeded = np.zeros(lanes, bool)
         self.met: set[str] = set()  # the measures that any info has had
+        self.keys: set[str] = set()  # of the first lane's infos
 
     def begin(self, lane: int, env: Any, info: Mapping[str, Any]) -> None:
         self._succeeded[lane] = False
@@ -98,6 +99,7 @@ class InfoMeasures:
                     at_the_end = over[lane] and info.get("is_success")
                     self._succeeded[lane] |= bool(info.get("success") or at_the_end)
             for name in self._config.measures:
+                self.keys.update(map(str, infos[0]))
                 if any(name in info for info in infos):
                     self.met.add(name)
                     values = [_number(info.get(name, 0), f"info[{name!r}]") for info in infos]

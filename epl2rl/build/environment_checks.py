@@ -1,6 +1,7 @@
 """Refuse a Gymnasium environment with which an agent would only seem to meet tasks again."""
 
 from contextlib import suppress
+from difflib import get_close_matches
 
 from epl2rl.config import Config
 from epl2rl.schema import InputError, RunError
@@ -15,6 +16,7 @@ def check_environment(config: Config, task: GymTask) -> None:
     own, probe = task.config, Probe(task, SECONDS)
     with suppress(RunError):
         probe.play(0, steps=2)
+    _check_measures(task, probe)
     for n, variant in enumerate(own.variants[:1000]):
         if variant in own.variants[:n]:
             raise InputError(f"task.variants lists {variant!r:.60} twice, so it would be two tasks")
@@ -38,3 +40,14 @@ def check_environment(config: Config, task: GymTask) -> None:
         if task.spec.cue and several and len(set(probe.first_observations(as_cues=True))) == 1:
             field = "task.cue" if own.cue_key is None else "task.cue_key"
             raise InputError(f"{field}: that cue is the same for every task; keep the barcode")
+
+
+def _check_measures(task: GymTask, probe: Probe) -> None:
+    """A key that only rare events bring is allowed, unless it is nearly a common one."""
+    if not task.config.measures:
+        return
+    with suppress(RunError):
+        probe.play(0)
+    for name in set(task.config.measures) - task.measures.met:
+        if close := get_close_matches(name, task.measures.keys, n=1, cutoff=0.8):
+            raise InputError(f"task.measures: no info has {name!r}; did you mean {close[0]!r}?")

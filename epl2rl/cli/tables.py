@@ -38,16 +38,22 @@ def print_frame(title: str, frame: "pd.DataFrame") -> None:
     print_rows(title, list(frame.columns), frame.itertuples(index=False))
 
 
+def _number(x: float) -> str:
+    """Rewards come in any units."""
+    return f"{x:.2g}" if 0 < abs(x) < 0.005 else f"{x:.2f}"
+
+
 def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     """Regret by exposure, or return where the optimum is unknown, with a column per policy."""
     first = next(iter(columns.values()))
     name = "regret" if "regret" in first else "return"
     curves = zip(*(scores[f"{name}_by_exposure"][:MOST_EXPOSURES] for scores in columns.values()))
-    rows = [[n, *(f"{x:.2f}" for x in row)] for n, row in enumerate(curves)]
+    rows = [[n, *(_number(x) for x in row)] for n, row in enumerate(curves)]
     means = {"all": name, "first return": "return_first", "repeat return": "return_repeat"}
+    means |= {"first success": "success_first", "repeat success": "success_repeat"}
     for title, key in means.items():
         if key in first:
-            rows.append([title, *(f"{scores[key]:.2f}" for scores in columns.values())])
+            rows.append([title, *(_number(scores.get(key, 0)) for scores in columns.values())])
     over = "over independent learners" if "per_lane" in first else "in evaluation"
     if "evaluated_on" in first:
         over = f"on {first['evaluated_on']}"

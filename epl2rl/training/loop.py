@@ -68,6 +68,7 @@ def fit(
     stream, diagnostics = system.stream, clock.diagnostics
     batch = system.rollout_steps * config.lanes
     log_every = batch * ceil((config.log_steps or _log_steps(system, config)) / batch)
+    unlearned = batch if getattr(config.agent, "normalise", False) else 0  # it only finds the units
     watch = partial(diagnostics.watch, system)
     saved_at = perf_counter()
     with _signals() as received, _stopwatch() as lap:
@@ -87,7 +88,8 @@ def fit(
             clock.done = (
                 stream.finished if config.steps is None else clock.env_steps >= config.steps
             )
-            if clock.env_steps and (clock.done or clock.env_steps % log_every == 0):
+            due_a_row = clock.env_steps % log_every == 0 and clock.env_steps > unlearned
+            if clock.env_steps and (clock.done or due_a_row):
                 scores = {name: float(mean) for name, mean in stream.tally.means().items()}
                 row = diagnostics.take() | clock.summary() | scores
                 if config.steps:  # otherwise the tally is the run's result
