@@ -17,7 +17,7 @@ Reset = tuple[Array, dict[str, Any]]
 Stepped = tuple[Array, float, bool, bool, dict[str, Any]]
 
 
-class DarkRoom(gym.Env[Array, int]):
+class DarkRoom(gym.Env[Array, Any]):
     """9 x 9, 20 steps from the centre, and 1 for each step on a hidden goal."""
 
     observation_space = spaces.Box(-1, 8, (2,))
@@ -58,7 +58,7 @@ class PointRobot(gym.Env[Array, Array]):
         return self.at.astype(np.float32), -distance, False, self.t == 20, {}
 
 
-class Bernoulli(gym.Env[Array, int]):
+class Bernoulli(gym.Env[Array, Any]):
     """The bandits of Duan et al. (2016): each arm's chance of paying 1 is uniform on [0, 1]."""
 
     observation_space = spaces.Box(0, 1, (1,))

@@ -69,7 +69,7 @@ def _core(own: ActorCriticConfig, inputs: int, reads: int) -> nn.Module:
 @torch.no_grad()
 def _start_head(network: Network, spec: Spec) -> None:
     """Near zero. The deviation of a continuous action is one number, whatever the state."""
-    network.head *= len(network.head) ** -0.5
+    network.head.mul_(len(network.head) ** -0.5)
     if spec.controls:
         policy = Gaussian(spec.controls)
         network.gain = gain = torch.ones_like(network.head)

@@ -85,7 +85,7 @@ class InputScale(nn.Module):
         factor = 1 / deviation if self.count else np.zeros_like(mean)
         self._centre = np.where(self._standardised, mean, 0).astype(np.float32)
         self._factor = np.where(self._standardised, factor, 1).astype(np.float32)
-        varying = np.count_nonzero(variance[self._readings])
+        varying = int(np.count_nonzero(variance[self._readings]))
         quiet = min(1, (LOUD / max(varying, 1)) ** 0.5)
         self._size = np.where(self._readings, quiet, 1).astype(np.float32)
         self._size[self._columns.progress] = PROGRESS_SIZE
