@@ -94,3 +94,22 @@ class CheetahDirection(gym.Wrapper[Array, Array, Array, Array]):
         seen, _, terminated, truncated, info = self.env.step(action)
         reward = self.direction * info["x_velocity"] - 0.05 * np.square(action).sum()
         return seen, reward, terminated, truncated, info
+
+
+class InOtherUnits(gym.Wrapper[Array, Any, Array, Any]):
+    """One of the first two, with its units changed. `info["earned"]` is its own reward."""
+
+    def __init__(self, task: str, reward: float = 1, stretch: float = 1, offset: float = 0) -> None:
+        super().__init__({"DarkRoom": DarkRoom, "PointRobot": PointRobot}[task]())
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
+        self._reward = reward
+        self._stretch = stretch
+        self._offset = offset
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Reset:
+        return self.env.reset(seed=seed)[0] * self._stretch + self._offset, {}
+
+    def step(self, action: Any) -> Stepped:
+        seen, reward, terminated, truncated, _ = self.env.step(action)
+        seen = seen * self._stretch + self._offset
+        return seen, float(reward) * self._reward, terminated, truncated, {"earned": reward}
