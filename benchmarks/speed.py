@@ -12,7 +12,14 @@ import resource
 from groups import commands, parts, training
 from groups.timing import apart, gigabytes
 
-ON_A_CPU = [training.peers, training.presets, training.sizes, parts.interfaces, parts.memory]
+ON_A_CPU = [
+    training.peers,
+    training.cores,
+    training.presets,
+    training.sizes,
+    parts.interfaces,
+    parts.memory,
+]
 ON_A_CPU += [commands.commands, commands.scaling, commands.workers]
 GROUPS = {group.__name__: group for group in (*ON_A_CPU, training.devices)}
 

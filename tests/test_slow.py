@@ -65,23 +65,23 @@ BREAKAGES = [
     ("epl2rl/nets/cell.py", "recalled.tanh().split", "recalled.split", "test_cell.py"),
     ("epl2rl/nets/kernels.py", "d_c[b, j] *= keep * ", "d_c[b, j] *= ", "test_cell.py"),
     ("epl2rl/maths/returns.py", " and not cut[t, b]", "", "test_maths.py"),
-    ("epl2rl/agents/actor_critic.py", ' | rollout["cut_short"]', "", "test_collect.py"),
+    ("epl2rl/agents/targets.py", ' | rollout["truncated"]', "", "test_collect.py"),
     ("memory/eviction.py", "read = Fifo.wrote", "pass", "test_dictionary.py"),
     (
-        "memory/dictionary.py",
-        "(scale * squared + 1e-3).log()",
-        "(scale * squared.detach() + 1e-3).log()",
+        "memory/blend.py",
+        "(scale * squared + FLOOR).log()",
+        "(scale * squared.detach() + FLOOR).log()",
         "test_dictionary.py",
     ),
     ("memory/index.py", "if slot < sizes[b] else -1", "", "test_dictionary.py"),
     (
         "epl2rl/agents/learner_kernels.py",
-        "pull[actions] = -d_error",
-        "pull[actions] = 0",
+        "d_outputs[value] = -d_error",
+        "d_outputs[value] = 0",
         "test_meta_gradient.py",
     ),
     ("epl2rl/nets/adam.py", "rate * (1 - BETA1) / first", "rate / first", "test_meta_gradient.py"),
-    ("epl2rl/rewards/learned.py", " / (1 + scored.raw**2)", "", "test_meta_gradient.py"),
+    ("epl2rl/rewards/learned.py", ".sum(-1).arctan()", ".sum(-1)", "test_meta_gradient.py"),
 ]
 
 

@@ -13,6 +13,13 @@ from groups.timing import apart, gigabytes, in_turn, timed
 
 BASELINES = Path(__file__).parent.parent / "baselines"
 POPGYM = {"task.env": "popgym:popgym-RepeatFirstEasy-v0"}
+# What RecurrentPPO can match: a bare LSTM, four passes and Adam.
+BARE_PPO = {
+    "agent": {"layers": False, "normalise": False, "optimiser": "adam", "near_weight": 0},
+    "agent.rollout": 64,
+    "agent.ppo_epochs": 4,
+    "agent.ppo_minibatches": 2,
+}
 EPLSTM_TASKS = ["barcode", "class-bandits", "compositional", "contextual-choice", "two-step"]
 EPLSTM_TASKS += ["water-maze", "water-maze-7"]
 SIZES = {
@@ -75,7 +82,7 @@ def peers(repeats: int):
     ppo = partial(script, "sb3_barcode.py", "--rollouts", 40)
     yield row("barcode, 256 lanes, 64 units", "RecurrentPPO", ppo, "barcode", {"lanes": 256})
     work = "POPGym RepeatFirstEasy, PPO"
-    yield on_our_config(work, "RecurrentPPO", others.sb3_recurrent_ppo, "gym", POPGYM)
+    yield on_our_config(work, "RecurrentPPO", others.sb3_recurrent_ppo, "gym", POPGYM | BARE_PPO)
     plain = {"reward.kind": "extrinsic"}
     yield on_our_config("DQN, 50 learners", "SB3 DQN", others.sb3_dqn, "curious-dqn", plain)
     for lanes in (50, 1024, 4096):
@@ -107,6 +114,18 @@ def sizes(repeats: int):
         for value in values:
             (rate,), peak = apart(rates_and_peak, repeats, ("barcode", {field: value}))
             yield f"{field} = {value}", f"{rate:,.0f}", peak
+
+
+def cores(repeats: int):
+    """A user's own core in plain torch, beside the fused one."""
+    sys.path.insert(0, str(BASELINES.parent.parent / "examples"))
+    yield "barcode with", "fused steps/s", "own_core.py's steps/s", "share"
+    for lanes in (64, 256):
+        runs = (
+            ("barcode", {"lanes": lanes, "agent.core": c}) for c in ("eplstm", "own_core:EpGRU")
+        )
+        (fused, own), _ = rates_and_peak(repeats, *runs)
+        yield f"{lanes} lanes", f"{fused:,.0f}", f"{own:,.0f}", f"{own / fused:.2f}"
 
 
 def devices(repeats: int):
