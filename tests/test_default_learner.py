@@ -80,6 +80,30 @@ def test_raw_readings_and_small_codes(env, options):
     assert learned(env, **options)["return"] > 7.6
 
 
+class Glimpse(Side):
+    """One step. Only the reset shows a reading; the final observation is a filler."""
+
+    observation_space = spaces.Box(0, 2000, (1,))
+
+    def show(self):
+        return np.float32([1000 + self.side])
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.pay(action), True, False, {}
+
+
+def test_a_reading_that_only_a_reset_shows():
+    assert learned(Glimpse, steps=6_000)["return"] > 0.95
+
+
+def test_rare_values_stay_apart():
+    scale = InputScale(Spec(observation=1, choices=(2,), steps=1))
+    rows = np.zeros((2000, 6), np.float32)
+    rows[:3, 0] = 1, 2, 3
+    scale.update(rows)
+    assert (np.diff(scale.scale(rows)[:3, 0]) > 2).all()
+
+
 class Aim(Side):
     """The best of each control is `centre` plus or minus 0.5."""
 

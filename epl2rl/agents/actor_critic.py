@@ -171,7 +171,10 @@ class ActorCritic(Agent):
             rate = self.config.learning_rate * second_half_decay(progress)
             figures = self._update(self.learned_from, rate)
         if self.scales:
-            self.scales.inputs.update(rollout["going_on"].reshape(-1, self.spec.inputs))
+            rows = -1, self.spec.inputs
+            self.scales.inputs.observe(
+                before=rollout.seen.reshape(rows), after=rollout["going_on"].reshape(rows)
+            )
         dictionary = self.recurrent.memory.dictionary
         if dictionary is not None and dictionary.config.learned_keys:
             dictionary.refresh()

@@ -14,7 +14,8 @@ from epl2rl.nets.encoders import convolved
 from epl2rl.tasks import Spec
 from epl2rl.tasks.inputs import Columns
 
-LIMIT = np.float32(5)  # deviations, at which an input is clipped
+KNEE = np.float32(5)  # deviations, past which an input grows as its square root
+LIMIT = np.float32(25)
 LOUD = 16  # a wider observation is scaled down to the size of so many readings
 PROGRESS_SIZE = 0.3  # the deviation of a clock that runs from 0 to 1
 RETURN_MEMORY = 50  # rollouts over which the returns' statistics are averaged
@@ -56,6 +57,16 @@ class InputScale(nn.Module):
 
     def scale(self, inputs: Array) -> Array:
         return self._scale.call(self._columns, inputs, self._centre, self._factor, self._size)
+
+    def observe(self, before: Array, after: Array) -> None:
+        """Take in the inputs [N, spec.inputs] before and after some steps.
+
+        Readings count as the agent acted on them: a reset's do, and a final observation, which is
+        often a filler, only where nothing else varies.
+        """
+        acted_on = (before != before[0]).any(0)
+        acted_on[self._columns.action :] = False
+        self.update(np.where(acted_on, before, after))
 
     def update(self, inputs: Array) -> None:
         """Take in rows [N, spec.inputs]."""
@@ -145,7 +156,9 @@ def _scale(columns: Columns, inputs: Array, centre: Array, factor: Array, size: 
     rows = np.empty((len(inputs), columns.width + actions), np.float32)
     for b in range(U(len(inputs))):
         for i in range(U(columns.width)):
-            rows[b, i] = size[i] * min(max((inputs[b, i] - centre[i]) * factor[i], -LIMIT), LIMIT)
+            deviations = (inputs[b, i] - centre[i]) * factor[i]
+            limit = min(np.sqrt(KNEE * abs(deviations)), LIMIT)
+            rows[b, i] = size[i] * min(max(deviations, -limit), limit)
         acted = False
         for i in range(actions):
             acted |= inputs[b, columns.action + i] != 0
