@@ -8,6 +8,7 @@ from typing import Any
 
 from epl2rl.build import build, check
 from epl2rl.build.borrowed import borrowed_weights
+from epl2rl.build.checks import check_evaluation_opens
 from epl2rl.config import Config
 from epl2rl.presets import DEFAULT
 from epl2rl.run import Run
@@ -48,7 +49,10 @@ def train(
         source = load(parent).path / "config.toml" if parent else DEFAULT
     config = resolve(source, changes, trust_code)
     check_effect(config, source, changes)
-    check(config, trained=out is not None and RunFolder(out).checkpoint.exists())
+    trained = out is not None and RunFolder(out).checkpoint.exists()
+    check(config, trained)
+    if not trained:
+        check_evaluation_opens(config)
     check_login(config.wandb)
     folder = RunFolder(out or new_folder(name))
     with folder.claim(config), threads(config):

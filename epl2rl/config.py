@@ -196,13 +196,14 @@ class Config(Section):
         trained, evaluated = (
             getattr(c.task, "variants", ()) for c in (self, self.for_evaluation())
         )
+        unmet = "{} that this run did not train on" if self.init else "held-out {}"
         if getattr(self.task, "data", None):
-            return "held-out classes"
+            return unmet.format("classes")
         if trained and evaluated:
             met = sum(variant in trained for variant in evaluated)
             if 0 < met < len(evaluated):
                 return "training and other variants"
-            return "the training variants" if met else "held-out variants"
+            return "the training variants" if met else unmet.format("variants")
         return "changed tasks" if self.eval.task else "freshly drawn tasks"
 
     @property

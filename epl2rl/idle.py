@@ -40,7 +40,12 @@ def idle_fields(config: Config) -> dict[str, str]:
                 default = type(section).model_fields[name].get_default(call_default_factory=True)
                 if getattr(section, name) != (0 if name == "cue_noise" else default):
                     idle[f"{prefix}.{name}"] = reason
-    return idle
+    # Evaluation takes over the task's fields, and may have a use for one.
+    return {
+        field: reason
+        for field, reason in idle.items()
+        if not field.startswith("task.") or f"eval.{field}" in idle
+    }
 
 
 def reason_for(field: str, idle: Mapping[str, str]) -> str | None:
@@ -100,6 +105,8 @@ def _memory(config: Config) -> Iterator[Rule]:
         return
     if config.agent.restarts and not getattr(config.reward, "memory", False):
         yield "stores write", "for a learner that recalls its own weights"
+    if not memory.capacity and ":" not in memory.write:
+        yield "eviction", "without memory.capacity, as every entry then fits"
     if memory.k == 1:
         yield "kernel temperature", "unless memory.k is 2 or more"
     if memory.kernel != "softmax":

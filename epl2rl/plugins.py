@@ -1,5 +1,6 @@
 """Users' own parts, named in a config as module:name."""
 
+import dis
 import hashlib
 import importlib
 import pickle
@@ -60,8 +61,8 @@ def _describe(thing: Any, module: str, seen: list[Any]) -> Iterator[Any]:
 
 
 def _class_parts(kind: type) -> list[Any]:
-    bookkeeping = ("__dict__", "__weakref__", "__firstlineno__", "_abc_impl")
-    own = {name: value for name, value in vars(kind).items() if name not in bookkeeping}
+    bookkeeping = ("__dict__", "__weakref__", "__firstlineno__", "_abc_impl", "__dataclass_")
+    own = {name: value for name, value in vars(kind).items() if not name.startswith(bookkeeping)}
     return [*kind.__bases__, *own, *own.values()]
 
 
@@ -69,7 +70,12 @@ def _function_parts(function: FunctionType) -> list[Any]:
     codes = [function.__code__]
     for code in codes:  # grows as it goes
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    named = [function.__globals__.get(name) for code in codes for name in code.co_names]
+    named = [
+        function.__globals__.get(instruction.argval)
+        for code in codes
+        for instruction in dis.get_instructions(code)
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    ]
     enclosed = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not assigned yet

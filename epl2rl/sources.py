@@ -128,15 +128,25 @@ def check_effect(config: Config, source: str | Path | Config, overrides: Mapping
     for field in flat(nested(overrides)):
         if reason := reason_for(field, idle):
             raise refusal(field, reason)
-    if isinstance(source, Config) or (path := locate(source, PRESETS, "preset")).parent == PRESETS:
-        return
+    if not isinstance(source, Config):
+        _check_file(locate(source, PRESETS, "preset"), idle)
+
+
+def _check_file(path: Path, idle: Mapping[str, str]) -> None:
+    """And its bases, as far as a preset or a run's config, which hold every field."""
     table = read_toml(path)
+    if path.parent == PRESETS or written_by_a_run(table):
+        return
     alone = idle
     with suppress(InputError):  # it may need the overrides to be whole
-        alone = idle_fields(resolve(source, trusted=True))
-    for field in () if written_by_a_run(table) else flat(nested(table)):
+        alone = idle_fields(resolve(path, trusted=True))
+    for field in flat(nested(table)):
         if (reason := reason_for(field, idle)) and reason_for(field, alone):
             raise refusal(field, reason)
+    if "base" in table:
+        base = locate(str(table["base"]), PRESETS, "preset", path.parent)
+        if PRESETS not in base.parents:
+            _check_file(base, idle)
 
 
 def to_toml(config: Config, folder: Path | None = None) -> str:

@@ -13,6 +13,7 @@ class Window(nn.Module):
     def __init__(self, inputs, hidden, reads, length=6):
         super().__init__()
         self.embed, self.query = nn.Linear(inputs, hidden), nn.Linear(inputs, hidden)
+        self.recall = nn.Linear(hidden, hidden, bias=False)
         self.recency = nn.Parameter(torch.zeros(length, hidden))
 
     def initial(self, lanes):
@@ -22,7 +23,7 @@ class Window(nn.Module):
         cache = torch.cat([self.embed(x)[:, None], cache[:, :-1]], 1)
         attention = ((cache + self.recency) * self.query(x)[:, None]).mean(-1).softmax(1)
         h = (attention[..., None] * cache).sum(1)
-        return (h + recalled).tanh(), cache
+        return (h + self.recall(recalled)).tanh(), cache
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,11 @@ log = logging.getLogger("epl2rl")
 SIDE, MAX_IMAGES = 28, 500_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 Classes: TypeAlias = dict[PurePosixPath, list[Any]]  # each class's folder, and its image files
+
+
+class Picture(NamedTuple):
+    pixels: Array  # [SIDE, SIDE]
+    brightest: float | None  # of an image deeper than bytes; the data's brightest is white
 
 
 def load_classes(data: str, held_out: tuple[str, ...]) -> tuple[Array, Array]:
@@ -122,9 +127,19 @@ def _pictures(path: Path) -> tuple[Array, list[str]]:
     count = len(classes[smallest])
     if count < 2:
         raise ValueError(f"{smallest} has one image, and a class needs 2 or more")
+    if 3 * count < (usual := np.median([len(files) for files in classes.values()])):
+        raise ValueError(
+            f"{smallest} has {count} images where most classes have {usual:.0f}, and every class "
+            "would be cut to so few; remove that folder, or add to it"
+        )
     if any(len(files) > count for files in classes.values()):
         log.info("task.data: every class is cut to the %d images that %s has.", count, smallest)
-    images = np.array([[_picture(file) for file in files[:count]] for files in classes.values()])
+    pictures = [_picture(file) for files in classes.values() for file in files[:count]]
+    white = max(picture.brightest or 0 for picture in pictures) or 1
+    scaled = [own.pixels * (1 if own.brightest is None else 255 / white) for own in pictures]
+    # The background becomes 0, like the padding.
+    images = np.array([(pixels - np.median(pixels)) / 128 for pixels in scaled])
+    images = images.reshape(len(classes), count, SIDE, SIDE)
     for folder, own in zip(classes, images):
         if not own.any():
             raise ValueError(f"the images in {folder} are blank")
@@ -133,24 +148,25 @@ def _pictures(path: Path) -> tuple[Array, list[str]]:
     return images, [parts[depth] for parts in names]
 
 
-def _picture(file: Any) -> Array:
+def _picture(file: Any) -> Picture:
     from PIL import Image, ImageOps
 
     try:
         with file.open("rb") as stream, Image.open(stream) as image:
-            grey = Image.fromarray(_grey(ImageOps.exif_transpose(image)))
+            grey = _grey(ImageOps.exif_transpose(image))
     except (OSError, Image.DecompressionBombError) as error:
         raise ValueError(f"{file} is not a readable image") from error
-    small = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.float32)
-    return (small - np.median(small)) / 128  # so that the background is 0, like the padding
+    if not np.isfinite(grey).all():
+        raise ValueError(f"{file} has values that are not finite")
+    small = Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    brightest = None if grey.dtype == np.uint8 else float(np.abs(grey).max())
+    return Picture(np.asarray(small, np.float32), brightest)
 
 
 def _grey(image: Any) -> Array:
-    """Bytes, as a viewer would show the image."""
+    """Bytes, as a viewer would show the image; or floats, if it has more depth."""
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to 255
-        values = np.asarray(image, float)
-        white = next((top for top in (1, 255, 65_535) if values.max() <= top), values.max())
-        return np.rint(255 * values.clip(0) / white).astype(np.uint8)
+        return np.asarray(image, np.float32)
     if not image.has_transparency_data:
         return np.asarray(image.convert("L"))
     ink, opacity = np.moveaxis(np.asarray(image.convert("RGBA").convert("LA"), float), 2, 0)

@@ -50,10 +50,14 @@ class BarcodedConfig(RecurringConfig):
 
     @model_validator(mode="after")
     def _enough_codes(self) -> Self:
-        if self.most_tasks > 2**self.bits:
+        if self.most_tasks > 2**self.bits and not self.cued_by_observation:
             needed = (self.most_tasks - 1).bit_length()
             raise ValueError(f"{self.most_tasks} tasks need task.bits of at least {needed}")
         return self
+
+    @property
+    def cued_by_observation(self) -> bool:
+        return False
 
     def cues(self) -> Cues:
         return Barcodes(self.bits, self.cue_noise)

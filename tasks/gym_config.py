@@ -62,6 +62,10 @@ class GymConfig(BarcodedConfig):
     def _one_kind_of_task(self) -> Self:
         if sum(map(bool, (self.variants, self.keep, self.seed_option))) > 1:
             raise InputError("set only one of variants, keep and seed_option")
+        if self.keep and isinstance(self.optimum, str) and ":" not in self.optimum:
+            raise InputError(
+                "optimum: with keep, the reset's info is another task's; give module:function"
+            )
         if taken := {"return", "regret", "success", "visits"} & set(self.measures):
             raise InputError(f"measures: {taken.pop()!r} is the name of one of our own")
         return self

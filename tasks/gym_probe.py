@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from epl2rl.tasks.gym_task import GymTask
 from epl2rl.tasks.references import random_actions
 
 SEEDS, STEPS = 32, 200
+EVIDENCE = 30  # trials whose episodes differ
 LANE = np.arange(1)
 
 
@@ -37,9 +39,15 @@ class Probe:
         self._seconds = seconds  # for each experiment, which then makes do with fewer episodes
 
     def play(
-        self, which: int, noise: int = 0, script: int = 0, outside: int = 0, steps: int = STEPS
+        self,
+        which: int,
+        noise: int = 0,
+        script: int = 0,
+        outside: int = 0,
+        later: int = 0,
+        steps: int = STEPS,
     ) -> Episode:
-        """`outside` seeds the global generators for the reset; the steps always find the same."""
+        """`outside` seeds the global generators for the reset, and `later` for the steps."""
         task, chooser = self.task, default_rng(script)
         task.wrappers[0].set({})
         task.rng = default_rng(noise)
@@ -48,7 +56,7 @@ class Probe:
             observations = [task.reset(LANE)]
         rewards: list[Array] = []
         persistence = script % 4 / 4  # a repeated action travels farther
-        with _global_generators(SEEDS):
+        with _global_generators(2**31 + later):
             action = random_actions(task.spec, 1, chooser, task.mask)
             while len(rewards) < steps:
                 outcome = task.step(action)
@@ -75,27 +83,48 @@ class Probe:
         )
 
     def seed_fixes_the_task(self) -> bool:
-        """False if the reset draws on a global generator, or a seed's episodes are no more alike
-        than those of different seeds."""
+        """False if a seed's episodes differ, and are no more alike than those of other seeds."""
         if not self.repeats_exactly():
             return self._alike_within_a_seed()
-        return all(
-            self.play(n, script=n).mark == self.play(n, script=n, outside=n + 1).mark
-            for n in (self._trials(8 * SEEDS, least=8) if self.uses_global_generators() else ())
+        if not self.uses_global_generators():
+            return True
+        reset_matters = any(
+            self.play(n, script=n).mark != self.play(n, script=n, outside=n + 1).mark
+            for n in self._trials(8 * SEEDS, least=8)
         )
+        # What only the steps draw is usually noise, so it takes evidence to call it the task.
+        return self._alike_within_a_seed(presumed=not reset_matters)
 
-    def _alike_within_a_seed(self) -> bool:
+    def _alike_within_a_seed(self, presumed: bool = False) -> bool:
         """A paired t-test, on the rewards if they ever differ and else on the observations."""
         trios = [
-            [self.play(n + other, script=n) for other in (0, 0, 1)]
+            [
+                self.play(n + other, script=n, outside=3 * n + place, later=3 * n + place)
+                for place, other in enumerate((0, 0, 1))
+            ]
             for n in self._trials(8 * SEEDS, least=16)
         ]
         for part in ("rewards", "observations"):
             own = [[getattr(episode, part) for episode in trio] for trio in trios]
-            excess = np.array([_gap(one, other) - _gap(one, again) for one, again, other in own])
-            if excess.any():
+            within = np.array([_gap(one, again) for one, again, _ in own])
+            excess = np.array([_gap(one, other) for one, _, other in own]) - within
+            telling = np.count_nonzero(excess)
+            if (presumed and telling < EVIDENCE) or (telling > 5 and not within.any()):
+                return True
+            if telling:
                 return bool(excess.mean() > 3 * excess.std() / len(excess) ** 0.5)
         return False
+
+    def ignores(self, options: dict[str, Any]) -> bool:
+        """True if these options of a reset are never looked at, and all tasks play alike."""
+        task, watched = self.task, _Watched(deepcopy(options))
+        with _global_generators(0), suppress(Exception):  # training will meet it, and name it
+            task.envs[0].reset(seed=0, options=watched)
+            task.step(random_actions(task.spec, 1, default_rng(0), task.mask))
+        return not watched.read and all(
+            self.play(0, script=n).mark == self.play((n + 1) % self.count, script=n).mark
+            for n in self._trials(SEEDS, least=4)
+        )
 
     def uses_global_generators(self) -> bool:
         """NumPy's or Python's, which all lanes share."""
@@ -133,6 +162,28 @@ class Probe:
                 observation = self.task.reset(LANE)
             seen.append(np.asarray(self.task.cue(LANE) if as_cues else observation).tobytes())
         return seen
+
+
+class _Watched(dict[str, Any]):
+    """Notes whether any of its values is taken, alone or with the rest."""
+
+    read = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("items", "values", "keys", "copy", "pop", "setdefault"):
+            self.read = True
+        return super().__getattribute__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        self.read = True
+        return super().__iter__()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read |= key in self
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 def _gap(one: Array, other: Array) -> float:

@@ -162,9 +162,7 @@ class GymTask(Task):
 
     def adopt(self, statistics: Mapping[str, Array], frozen: bool) -> None:
         for state in self.wrappers if statistics else ():
-            state.set(statistics)
-            if frozen:
-                state.freeze()
+            state.adopt(statistics, frozen)
 
     def state_dict(self) -> dict[str, Any]:
         actions = np.array(self._actions)

@@ -135,6 +135,44 @@ def test_it_plays_a_built_in_task_through_gymnasium():
     assert total / 16 == pytest.approx(run.result["return"], abs=0.08)
 
 
+def test_a_saved_memory_fits_any_capacity_that_holds_it_but_no_other_run():
+    run, other = (train("gym", str(seed), {"task.env": Door}, seed=seed) for seed in (0, 1))
+    agent, small = run.agent(greedy=True), run.agent(greedy=True, memory={"capacity": 7})
+    for n in range(3):
+        visit(agent, Door(), n, (n, "a"))
+    agent.save_memory("memory.npz")
+    small.load_memory("memory.npz")
+    visit(small, Door(), 0, (np.int64(0), "a"))
+    assert small._batched._dictionary().sizes.tolist() == [3]
+    with pytest.raises(InputError, match="another run"):
+        other.agent().load_memory("memory.npz")
+
+
+class Pair(Door):
+    observation_space = spaces.Tuple([spaces.Discrete(3)] * 2)
+
+    def reset(self, **given):
+        return (0, 0), super().reset(**given)[1]
+
+    def step(self, action):
+        return (1, 2), *super().step(action)[1:]
+
+
+def test_a_tuple_of_rows_and_what_a_write_rule_is_told():
+    steps = []
+
+    def noting(spec, lanes):
+        return lambda step: (steps.append(step), step.visit_end)[1]
+
+    run = train("gym", overrides={"task.env": Pair, "memory.write": noting, "steps": 0})
+    agent = run.agent(lanes=2)
+    agent.begin(((0, 1), (2, 2)), cue=["a", "b"])
+    agent.step([(0, 0)] * 2, [0, 0], True, final_observation=[(1, 1)] * 2, truncated=[True, False])
+    assert steps[-1].before.inputs[:, :6].tolist() == [[1, 0, 0, 0, 1, 0], [0, 0, 1, 0, 0, 1]]
+    assert steps[-1].going_on[0, :6].tolist() == [0, 1, 0, 0, 1, 0]
+    assert steps[-1].truncated.tolist() == [True, False]
+
+
 def test_misuse_is_named():
     agent, seen = train("gym", overrides={"task.env": Door}).agent(), np.zeros(1)
     for call, cause in (

@@ -43,6 +43,17 @@ def test_only_a_real_split_is_called_held_out(capsys):
         assert main(["eval", folder]) == 0
         printed = capsys.readouterr().out
         assert said in printed and ("held-out" in printed) == (folder == "split")
+    child = train(
+        "gym",
+        "child",
+        {
+            "task.env": Telling,
+            "task.variants": DOORS[2:],
+            "eval.task.variants": DOORS[:2],
+            "init": "same",
+        },
+    )
+    assert "held-out" not in child.result["evaluated_on"]
     mixed = split.evaluate(task={"variants": DOORS[1:3]})
     assert mixed["evaluated_on"] == "training and other variants"
 
@@ -72,6 +83,8 @@ def test_constant_differences_get_the_sign_test_and_rounding_is_no_difference():
 
     assert p([1, 2], [0, 1]) == 0.5
     assert p([0.3, 1.3, 2.3, 3.3, 4.3], [0.1, 1.1, 2.1, 3.1, 4.1]) == 1 / 16
+    scores = np.float32([0.7, 3.3, 12.9])
+    assert p((scores + np.float32(0.1)).tolist(), scores.tolist()) == 1 / 4
     assert p([0.1 + 0.2] * 20, [0.3] * 20) == 1
     assert estimate([1.0] * 50).p < 0.001
 
@@ -106,7 +119,19 @@ class UnseededNoise(Door):
         return seen, reward + random.SystemRandom().gauss(0, 0.1), *rest
 
 
-@pytest.mark.parametrize("env", [IgnoresSeed, OwnGenerator])
+class DrawsLate(Door):
+    def step(self, action):
+        if not self.t:
+            self.good = np.random.randint(4)  # noqa: NPY002
+        return super().step(action)
+
+
+class NoisySensor(Door):
+    def reset(self, **given):
+        return super().reset(**given)[0] + np.float32(0.01 * np.random.randn()), {}  # noqa: NPY002
+
+
+@pytest.mark.parametrize("env", [IgnoresSeed, OwnGenerator, DrawsLate])
 def test_an_environment_whose_tasks_cannot_recur_is_refused(env):
     with pytest.raises(InputError, match="does not fix the task"):
         train("gym", overrides={"task.env": env})
@@ -115,7 +140,7 @@ def test_an_environment_whose_tasks_cannot_recur_is_refused(env):
     assert len(never.result["return_by_exposure"]) == 1
 
 
-@pytest.mark.parametrize("env", [SeedsNumPy, UnseededNoise])
+@pytest.mark.parametrize("env", [SeedsNumPy, UnseededNoise, NoisySensor])
 def test_one_whose_seed_fixes_the_task_but_not_the_noise_is_not(env):
     assert len(train("gym", overrides={"task.env": env}).result["return_by_exposure"]) == 2
 
@@ -123,6 +148,26 @@ def test_one_whose_seed_fixes_the_task_but_not_the_noise_is_not(env):
 def test_a_cue_that_every_task_shares_is_refused():
     with pytest.raises(InputError, match="same for every task"):
         train("gym", overrides={"task.env": Door, "task.cue": "observation"})
+
+
+@pytest.mark.parametrize("way", [{"variants": DOORS}, {"seed_option": "taks"}])
+def test_options_that_are_never_read_are_refused(way):
+    with pytest.raises(InputError, match="never reads"):
+        train("gym", overrides={"task": {"env": Side} | way})
+
+
+class ShowsDoorAndStart(Door):
+    def reset(self, **given):
+        super().reset(**given)
+        return np.float32([(self.good + 0.1 * self.np_random.random()) / 4]), {}
+
+
+def test_a_cue_that_differs_between_visits_needs_an_inexact_read():
+    own = {"task": {"env": ShowsDoorAndStart, "variants": DOORS, "cue": "observation"}}
+    with pytest.raises(InputError, match="differs between visits"):
+        train("gym", overrides=own)
+    run = train("gym", overrides=own | {"memory.read_radius": 0.01})
+    assert run.metrics.hit_rate.mean() == pytest.approx(0.5, abs=0.05)
 
 
 def test_check_counts_goals_that_are_hard_to_reach_and_knows_a_global_generator(monkeypatch):
@@ -151,7 +196,34 @@ def test_a_wrappers_statistics_are_trainings_and_frozen_in_evaluation():
     assert seen.tolist() == pytest.approx([-1, 1], abs=0.2)
 
 
-@pytest.mark.parametrize("env", [normalised, reward_normalised])
+def normalised_over_another_wrapper():
+    return gym.wrappers.NormalizeObservation(gym.wrappers.TransformReward(Pressure(), float))
+
+
+class LazilyCentred(gym.ObservationWrapper):
+    def observation(self, observation):
+        self.count = getattr(self, "count", 0) + 1
+        self.total = getattr(self, "total", 0.0) + float(observation[0])
+        return (observation - self.total / self.count) / 20
+
+
+def lazily_centred():
+    return LazilyCentred(Pressure())
+
+
+@pytest.mark.parametrize(
+    ("env", "other"), [(normalised, normalised_over_another_wrapper), (lazily_centred,) * 2]
+)
+def test_statistics_reach_a_wrapper_wherever_it_is_and_whenever_it_makes_them(env, other):
+    run = train("gym", overrides={"task.env": env, "agent.core": "lstm"})
+    seen = run.record(lanes=4, task={"env": other}).arrays["observation"]
+    assert np.abs(np.abs(seen) - 1).max() < 0.2
+    if env is normalised:
+        with pytest.raises(InputError, match="lacks the NormalizeObservation"):
+            run.evaluate(task={"env": Pressure})
+
+
+@pytest.mark.parametrize("env", [normalised, reward_normalised, lazily_centred])
 def test_a_wrappers_statistics_resume_exactly(env, monkeypatch, caplog):
     own = {"task.env": env, "agent.rollout": 7}
     die(monkeypatch, 20, "gym", overrides=own)
@@ -184,6 +256,7 @@ def test_rewards_that_do_not_replay_are_noticed(monkeypatch, caplog):
         "barcode --memory.miss=nearest --memory.read_radius=0.1",
         "barcode --memory.temperature=3",
         "barcode --task.alpha=3",
+        "barcode --memory.eviction=fifo",
         "barcode --agent.ppo_clip=0.1",
         "barcode --eval.task.alpha=3",
         "tabular --eval.lanes=7",
@@ -209,6 +282,9 @@ def test_a_file_may_hold_a_field_that_only_a_flag_idles():
     assert main(["train", "mine.toml", "--agent.core=lstm"]) == 0
     Path("idle.toml").write_text('base = "mine.toml"\nagent.core = "lstm"\nmemory.k = 2')
     assert main(["train", "idle.toml"]) == 2
+    Path("over.toml").write_text('base = "idle.toml"')
+    assert main(["train", "over.toml"]) == 2
+    assert main(["train", "mine.toml", "--task.alpha=3", "--eval.task.recurrence=urn"]) == 0
 
 
 def test_a_studys_shared_field_must_work_in_some_arm_and_an_arms_own_in_that_arm():

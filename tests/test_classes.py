@@ -84,6 +84,8 @@ def save_ink(image, path, form):
     if form == "transparent":
         black = np.zeros_like(image)
         Image.fromarray(np.dstack([black, black, black, 255 - image])).save(path)
+    elif form == "10-bit":
+        Image.fromarray(image.astype(np.uint16) * 4).save(path)
     elif form == "16-bit":
         Image.fromarray(image.astype(np.uint16) * 257).save(path)
     elif form == "rotated":
@@ -93,7 +95,7 @@ def save_ink(image, path, form):
         grey.save(path)
 
 
-@pytest.mark.parametrize("form", ["transparent", "16-bit", "rotated", "linked", "strays"])
+@pytest.mark.parametrize("form", ["transparent", "10-bit", "16-bit", "rotated", "linked", "strays"])
 def test_images_as_people_save_them_load_as_clean_ones_do(form):
     drawings = np.random.default_rng(0).integers(20, 256, (3, 4, 12, 9), np.uint8)
     for top in ("clean", form):
@@ -105,7 +107,9 @@ def test_images_as_people_save_them_load_as_clean_ones_do(form):
         Path(form, "1").symlink_to(Path("elsewhere").resolve())
     for name in ("logo.png", "overview.png") if form == "strays" else ():
         Image.new("L", (5, 5)).save(Path(form, name))
-    np.testing.assert_equal(load_classes(form, ()), load_classes("clean", ()))
+    rounding = 2 / 128 if form.endswith("bit") else 0  # only bytes are resized in whole levels
+    for loaded, clean in zip(load_classes(form, ()), load_classes("clean", ())):
+        np.testing.assert_allclose(loaded, clean, rtol=0, atol=rounding)
 
 
 def test_a_refusal_names_the_culprit(alphabets):
@@ -121,6 +125,12 @@ def test_a_refusal_names_the_culprit(alphabets):
         np.save("odd.npy", array)
         with pytest.raises(epl2rl.InputError, match=rf"odd\.npy.*{cause}"):
             load_classes("odd.npy", ())
+    for folder, count in (("a", 9), ("b", 9), ("previews", 2)):
+        Path("uneven", folder).mkdir(parents=True)
+        for n in range(count):
+            Image.new("L", (5, 5)).save(Path("uneven", folder, f"{n}.png"))
+    with pytest.raises(epl2rl.InputError, match="previews has 2 images"):
+        load_classes("uneven", ())
     for path in list((alphabets / "set" / "alphabet1" / "character2").glob("[0-9].png"))[1:]:
         path.unlink()
     with pytest.raises(epl2rl.InputError, match="alphabet1/character2 has one image"):

@@ -131,7 +131,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(truncates, task, tar
     system = counting(3, options, task=task, agent={"core": ValueOfObservation, "discount": 0.9})
     head = system.agent.recurrent.network.head.data.zero_()
     head[0, 2] = 1
-    np.testing.assert_allclose(system.agent.batch(system.collect()).returns, target, rtol=1e-6)
+    np.testing.assert_allclose(system.agent.batch(system.collect()).returns[..., 0], target, 1e-6)
 
 
 @pytest.mark.parametrize(("preset", "rollout"), [("barcode", 7), ("two-step", 4)])

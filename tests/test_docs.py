@@ -47,7 +47,7 @@ def test_every_command_shown_is_understood():
         words = shlex.split(command, comments=True)
         words, overrides = parse_flags(words, subs[words[0]]._option_string_actions)
         args = top.parse_args(words)
-        if args.command == "train" and not args.source.endswith(".toml"):
+        if args.command == "train" and args.source and not args.source.endswith(".toml"):
             resolve(args.source, overrides)
 
 

@@ -122,6 +122,11 @@ def test_an_optimum_gives_regret(optimum):
     assert result["regret"] == pytest.approx(6 - result["return"])
 
 
+def test_an_optimum_in_info_is_refused_where_it_would_be_another_tasks():
+    with pytest.raises(InputError, match="another task's"):
+        train("gym", overrides={"task": {"env": Reports, "keep": ["good"], "optimum": "best"}})
+
+
 class StartAndGoal(gym.Env):
     """It shows its start, and pays its goal."""
 

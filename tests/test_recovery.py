@@ -10,6 +10,7 @@ from test_studies import BASE, write
 
 import epl2rl
 from epl2rl import InputError
+from epl2rl.plugins import name_of
 
 
 @pytest.mark.parametrize("damaged", ["checkpoint.npz", "result.json"])
@@ -53,6 +54,19 @@ def test_a_simulator_that_opens_only_once_finishes_or_is_refused_at_once():
     assert OneAtATime.live == 0
 
 
+class FourLicences(OneAtATime):
+    def __init__(self):
+        if OneAtATime.live == 4:
+            raise RuntimeError("no licence is free")
+        OneAtATime.live += 1
+
+
+def test_too_few_copies_for_evaluation_are_found_before_training():
+    with pytest.raises(InputError, match=r"eval\.lanes needs 5 copies"):
+        train("gym", overrides={"task.env": FourLicences, "eval.lanes": 5})
+    assert not Path("run").exists() and OneAtATime.live == 0
+
+
 class NeverEnds(Side):
     steps = 0
 
@@ -78,6 +92,21 @@ def test_a_notebook_cell_run_again_reopens_its_run_unless_it_was_edited():
     for edited in (("2 * PRIZE", 1), ("PRIZE", 2)):
         with pytest.raises(InputError, match="holds another run"):
             run(*edited)
+
+
+def test_a_cell_with_a_dataclass_keeps_its_name_whatever_else_the_notebook_holds():
+    code = """
+from dataclasses import dataclass
+@dataclass
+class Settings:
+    prize: float = 1.0
+class Tidy(Side):
+    def pay(self, action): return Settings().prize * self.t
+"""
+    cells = [{"Side": Side, "__name__": "__main__", "t": t} for t in (1, 2)]
+    for cell in cells:
+        exec(code, cell)
+    assert [name_of(cell["Tidy"]) for cell in cells] == ["__main__:Tidy"] * 2
 
 
 class OldReset(Side):

@@ -118,6 +118,15 @@ def test_a_loss_that_gives_the_wrong_thing_is_named():
         train(overrides={"agent.losses": lambda outputs, batch: outputs.hidden})
 
 
+def test_a_loss_may_be_a_plain_zero_but_not_take_a_name_of_ours():
+    idle = train(overrides={"agent.losses": lambda outputs, batch: (torch.tensor(0.0), {})})
+    assert idle.result["regret"] == train(out="without").result["regret"]
+    with pytest.raises(RunError, match="'entropy' is the name"):
+        train(
+            out="clash", overrides={"agent.losses": lambda *_: (torch.tensor(0.0), {"entropy": 5})}
+        )
+
+
 def test_writing_after_each_episode():
     task = {"env": Door, "episodes": 3}
     own = {"write": "episode", "repeat": "append"}

@@ -1,5 +1,6 @@
 """The agent of training and evaluation, told what happens by its user instead of by a stream."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -53,6 +54,8 @@ class BatchedAgent:
         self._memory = self._recurrent.memory
         self._names = Names(self._arena.cues.width)
         self._inputs = Inputs(spec, lanes)
+        self._bootstraps = not getattr(config.task, "truncation_ends", False)
+        self._network_mark = _digest(weights)
         self._unbroken = spec.trials or getattr(config.agent, "core", None) == "lstm-persistent"
 
         self._rows = np.zeros((lanes, spec.inputs), np.float32)
@@ -83,6 +86,8 @@ class BatchedAgent:
         reward: Any,
         new_episode: Any = False,
         *,
+        final_observation: Any = None,
+        truncated: Any = False,
         mask: Any = None,
         lanes: Any = None,
     ) -> Array:
@@ -90,16 +95,23 @@ class BatchedAgent:
         lanes = self._chosen(lanes)
         given = self._translation.rows(observation, len(lanes))
         allowed = self._translation.masks(given, mask)
-        seen = self._observe(lanes, given, reward, new_episode, visit_over=False)
+        final = given
+        if final_observation is not None:
+            final = self._translation.rows(final_observation, len(lanes))
+        seen = self._observe(lanes, final, reward, new_episode, truncated, visit_over=False)
+        if final is not given:
+            seen = self._translation.observations(given)
         again = self._rows[lanes, self._inputs.columns.episode_end] > 0
         self._inputs.begin_episodes(self._rows, lanes[again], seen[again], self._flags(NOBODY))
         return self._act(lanes, self._flags(NOBODY), allowed)
 
-    def end(self, observation: Any, reward: Any, *, lanes: Any = None) -> None:
+    def end(
+        self, observation: Any, reward: Any, *, truncated: Any = False, lanes: Any = None
+    ) -> None:
         """The visits are over, and are remembered."""
         lanes = self._chosen(lanes)
         given = self._translation.rows(observation, len(lanes))
-        self._observe(lanes, given, reward, episode_end=True, visit_over=True)
+        self._observe(lanes, given, reward, episode_end=True, truncated=truncated, visit_over=True)
         self._visiting[lanes] = False
         self._continuing[lanes] = self._unbroken
 
@@ -111,7 +123,11 @@ class BatchedAgent:
 
     def save_memory(self, path: str | Path) -> None:
         dictionary = self._dictionary()
-        state = {"memory": dictionary.get_extra_state(), "names": list(self._names.codes.items())}
+        state = {
+            "memory": dictionary.get_extra_state(),
+            "names": list(self._names.codes.items()),
+            "weights": self._network_mark,
+        }
         with replacing(Path(path)) as file:
             write_checkpoint(file, capture(state))
 
@@ -125,8 +141,15 @@ class BatchedAgent:
             raise InputError(f"{path} is not a saved memory: {error}") from error
         if lanes != self.lanes:
             raise InputError(f"{path} is the memory of {lanes} lanes, and there are {self.lanes}")
-        loaded = self._empty_dictionary(self._config.memory.capacity or capacity)
+        if saved.get("weights") != self._network_mark:
+            raise InputError(f"{path} is the memory of another run's agent")
+        loaded = self._empty_dictionary(capacity)
         restore(loaded, capture(own) | {"_extra_state": saved["memory"]})
+        wanted = self._config.memory.capacity or capacity
+        if loaded.sizes.max() > wanted:
+            raise InputError(f"{path} has {loaded.sizes.max()} entries, past memory.capacity")
+        if wanted != capacity:
+            loaded = self._resized(loaded, wanted)
         self._memory.memory = self._memory.dictionary = loaded
         self._names.load(dict(saved["names"]))
 
@@ -147,12 +170,15 @@ class BatchedAgent:
         if old is None or self._config.memory.capacity:
             return
         if old.sizes.max() + self._config.task.parts > old.capacity:
-            new = self._empty_dictionary(2 * old.capacity)
-            if old.encoder is not None and new.encoder is not None:
-                new.encoder.load_state_dict(old.encoder.state_dict())
-            lanes, slots = np.nonzero(np.arange(old.capacity) < old.sizes[:, None])
-            new.store(old.cues[lanes, slots], old.values[lanes, slots], lanes)
-            self._memory.memory = self._memory.dictionary = new
+            self._memory.memory = self._memory.dictionary = self._resized(old, 2 * old.capacity)
+
+    def _resized(self, old: DND, capacity: int) -> DND:
+        new = self._empty_dictionary(capacity)
+        if old.encoder is not None and new.encoder is not None:
+            new.encoder.load_state_dict(old.encoder.state_dict())
+        lanes, slots = np.nonzero(np.arange(old.capacity) < old.sizes[:, None])
+        new.store(old.cues[lanes, slots], old.values[lanes, slots], lanes)
+        return new
 
     def _chosen(self, lanes: Any) -> Array:
         every = np.arange(self.lanes)
@@ -183,7 +209,13 @@ class BatchedAgent:
         return np.array([self._names.vectors(own, self._config.task.parts) for own in cue])
 
     def _observe(
-        self, lanes: Array, given: Sequence[Any], reward: Any, episode_end: Any, visit_over: bool
+        self,
+        lanes: Array,
+        given: Sequence[Any],
+        reward: Any,
+        episode_end: Any,
+        truncated: Any,
+        visit_over: bool,
     ) -> Array:
         """Assemble these lanes' inputs, and write any memories. Returns their observations."""
         if not self._visiting[lanes].all():
@@ -191,7 +223,8 @@ class BatchedAgent:
         seen = self._translation.observations(given)
         reward = np.array(reward, np.float32).ravel()
         ended = np.array(episode_end, bool).ravel()
-        if len(reward) != len(lanes) or len(ended) not in (1, len(lanes)):
+        cut = np.array(truncated, bool).ravel()
+        if len(reward) != len(lanes) or {len(ended), len(cut)} - {1, len(lanes)}:
             raise InputError(f"give a reward, and any flag, for each of the {len(lanes)} lanes")
         if not np.isfinite(reward).all():
             raise InputError("a reward is NaN or infinite")
@@ -212,8 +245,8 @@ class BatchedAgent:
                 reward=rewards,
                 inputs=self._rows,
                 state=None,
-                terminated=self._flags(lanes[ended]),
-                truncated=self._flags(NOBODY),
+                terminated=self._flags(lanes[ended & ~(cut & self._bootstraps)]),
+                truncated=self._flags(lanes[ended & cut]),
                 going_on=self._inputs.as_if_going_on(self._rows, lanes[ended]),
                 episode_end=self._flags(lanes[ended]),
                 visit_end=self._flags(ending),
@@ -236,33 +269,5 @@ class BatchedAgent:
         return self._translation.actions(self._action[lanes])
 
 
-class Agent:
-    """A `BatchedAgent` with one lane, and no lane axis."""
-
-    def __init__(self, batched: BatchedAgent) -> None:
-        self._batched = batched
-        self.forget = batched.forget
-        self.save_memory = batched.save_memory
-        self.load_memory = batched.load_memory
-
-    def begin(self, observation: Any, cue: Any = None, *, mask: Any = None) -> Any:
-        """A visit starts, and its first action is returned. A cue is a vector or any name."""
-        return _only(self._batched.begin([observation], _listed(cue), mask=_listed(mask)))
-
-    def step(
-        self, observation: Any, reward: Any, new_episode: bool = False, *, mask: Any = None
-    ) -> Any:
-        """What the last action led to. With `new_episode`, the observation is the reset's."""
-        return _only(self._batched.step([observation], [reward], new_episode, mask=_listed(mask)))
-
-    def end(self, observation: Any, reward: Any) -> None:
-        """The visit is over, and is remembered."""
-        self._batched.end([observation], [reward])
-
-
-def _listed(given: Any) -> list[Any] | None:
-    return None if given is None else [given]
-
-
-def _only(actions: Array) -> Any:
-    return actions[0].item() if actions.ndim == 1 and actions.dtype.kind == "i" else actions[0]
+def _digest(weights: Weights) -> str:
+    return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()

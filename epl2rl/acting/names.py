@@ -22,8 +22,7 @@ class Names:
         """[parts, width], from a name or a vector, or from one of either for each part."""
         if isinstance(cue, tuple | list) and len(cue) == parts > 1:
             return np.concatenate([self.vectors(part, 1) for part in cue])
-        if isinstance(cue, np.generic) or (isinstance(cue, np.ndarray) and not cue.ndim):
-            cue = cue.item()
+        cue = _plain(cue)
         is_vector = hasattr(cue, "shape") or isinstance(cue, list)
         if isinstance(cue, tuple) and len(cue) == parts * self.width:
             is_vector = all(isinstance(x, int | float | np.number) for x in cue)
@@ -48,9 +47,17 @@ class Names:
             rng = default_rng(list(hashlib.sha256(name.encode()).digest()))
             tries = rng.choice(np.array([-1, 1], np.float32), (32, self.width))
             code = next((code for code in tries if code.tobytes() not in self._taken), None)
-            if code is None:  # the barcodes are running out; any direction of their length will do
+            if (
+                code is None
+            ):  # the barcodes are running out; any vector of about their length will do
                 code = rng.standard_normal(self.width, np.float32)
-                code *= self.width**0.5 / np.linalg.norm(code)
             self.codes[name] = code.copy()
             self._taken.add(code.tobytes())
         return self.codes[name]
+
+
+def _plain(name: Any) -> Any:
+    """With Python's numbers and text in place of NumPy's, which print differently."""
+    if isinstance(name, tuple):
+        return tuple(map(_plain, name))
+    return name.item() if isinstance(name, np.generic | np.ndarray) and not name.ndim else name

@@ -25,9 +25,11 @@ class Translation:
     def rows(self, observations: Any, count: int) -> Sequence[Any]:
         """One observation for each lane, from a list of them or from a vector environment."""
         space = self._own.observations.space if self._own else None
-        by_part = isinstance(observations, Mapping) or (
-            isinstance(observations, tuple) and isinstance(space, spaces.Tuple)
-        )
+        by_part = isinstance(observations, Mapping)
+        if isinstance(observations, tuple) and isinstance(space, spaces.Tuple):
+            # A tuple of tuples is a row for each lane, unless the space's own parts are tuples.
+            nested = all(isinstance(part, spaces.Tuple | spaces.Text) for part in space)
+            by_part = nested or not all(isinstance(row, tuple) for row in observations)
         if space is not None and by_part:
             observations = list(iterate(batch_space(space, count), observations))
         if not hasattr(observations, "__len__") or len(observations) != count:

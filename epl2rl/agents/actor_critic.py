@@ -211,8 +211,9 @@ class ActorCritic(Agent):
         figures: dict[str, float] = {}
         for loss in self._more_losses:
             value, metrics = checked(loss, loss(outputs, batch))
-            roots.append(value)
-            slopes.append(None)
+            if value.requires_grad:
+                roots.append(value)
+                slopes.append(None)
             figures |= numbers(metrics)
         torch.autograd.backward(roots, slopes)
         return figures

@@ -1,5 +1,6 @@
 """The recurrent agent's losses. Each is a function of its outputs and a batch, and they add up."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -165,13 +166,22 @@ class RewardPrediction:
         return self.weight * loss, {"prediction_loss": loss}
 
 
+OUR_METRICS = re.compile(
+    "(return|regret|success)(_first|_repeat)?|visits|env_steps|entropy|kl|clip_fraction|value_loss"
+    "|policy_loss|explained_variance|action_deviation|gradient_norm|learning_rate|hit_rate|gate"
+    "|saturated|intrinsic_size"
+)
+
+
 def checked(loss: Loss, term: Any) -> Term:
     """What a user's loss gave, if it is a term."""
     value, metrics = term if isinstance(term, tuple) and len(term) == 2 else (None, None)
     if not (isinstance(value, Tensor) and value.ndim == 0 and isinstance(metrics, Mapping)):
         raise RunError(f"agent.losses: {loss!r} must give (a torch scalar, a dict of metrics)")
-    if not value.requires_grad:
+    if not value.requires_grad and value != 0:  # a plain zero is a batch with nothing to learn
         raise RunError(f"agent.losses: {loss!r} does not depend on any weight")
+    if taken := [name for name in metrics if OUR_METRICS.fullmatch(name)]:
+        raise RunError(f"agent.losses: {taken[0]!r} is the name of one of our own metrics")
     return value, metrics
 
 

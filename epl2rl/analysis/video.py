@@ -78,7 +78,8 @@ def _picture(stream: Stream) -> Any:
     picture = stream.task.render(0)
     if picture is None or np.ndim(picture) not in (2, 3):
         raise InputError("video: this task does not render to an array, as rgb_array does")
-    return picture
+    picture = np.asarray(picture)
+    return 255.0 * picture if picture.dtype.kind in "fb" and picture.max() <= 1 else picture
 
 
 def _captioned(picture: Array, caption: str) -> Image.Image:

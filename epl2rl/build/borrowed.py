@@ -1,11 +1,14 @@
 """What a new run takes from others: its parent's weights, and a reward that is loaded."""
 
+import numpy as np
+
 from epl2rl.build.stream import Weights
 from epl2rl.config import Config
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, RunError
 
 MAKES_EMBEDDINGS = ("data", "held_out", "pretraining")
+INHERITED_STEPS = 4096  # what the statistics of another environment's inputs count for
 
 
 def borrowed_weights(config: Config) -> Weights:
@@ -29,5 +32,8 @@ def _parents(config: Config) -> Weights:
     def same(*names: str) -> bool:
         return all(getattr(task, name, None) == getattr(config.task, name, None) for name in names)
 
+    if not same("kind", "env", "options") and (count := weights.get("scales.inputs.count")):
+        for name in ("scales.inputs.count", "scales.inputs.rewarded"):
+            weights[name] = np.asarray(weights[name] * min(1, INHERITED_STEPS / count))
     dropped = () if same(*MAKES_EMBEDDINGS) else ("classes.",)
     return {name: array for name, array in weights.items() if not name.startswith(dropped)}

@@ -23,6 +23,7 @@ from epl2rl.schema import InputError, unknown
 from epl2rl.sources import imports_in, to_toml
 from epl2rl.tasks import Spec
 from epl2rl.tasks.bandits import ClassesConfig
+from epl2rl.tasks.gym_config import GymConfig
 from epl2rl.tasks.gym_task import GymTask
 
 # What a loaded reward must share with the run that trained it.
@@ -56,6 +57,16 @@ def check(config: Config, trained: bool = False, here: bool = True) -> float:
     if not trained:
         _check_sources(config, spec)
     return needed
+
+
+def check_evaluation_opens(config: Config) -> None:
+    """An environment may allow fewer copies than evaluation needs, long after training began."""
+    task = config.for_evaluation().task
+    if isinstance(task, GymConfig) and config.eval.lanes > config.lanes:
+        try:
+            build_task(task, config.eval.lanes, default_rng(0)).close()
+        except InputError as error:
+            raise InputError(f"eval.lanes needs {config.eval.lanes} copies of {error}") from error
 
 
 def _check_names(config: Config) -> None:

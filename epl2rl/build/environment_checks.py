@@ -36,10 +36,35 @@ def check_environment(config: Config, task: GymTask) -> None:
                 "would recur; draw the task from self.np_random, or list task.variants, or set "
                 "task.recurrence to never"
             )
-        several = task.distinct != 1 and own.most_tasks > 1
-        if task.spec.cue and several and len(set(probe.first_observations(as_cues=True))) == 1:
-            field = "task.cue" if own.cue_key is None else "task.cue_key"
-            raise InputError(f"{field}: that cue is the same for every task; keep the barcode")
+        if task.distinct != 1 and own.most_tasks > 1:
+            _check_options(task, probe)
+        if task.spec.cue:
+            _check_cue(config, task, probe)
+
+
+def _check_options(task: GymTask, probe: Probe) -> None:
+    own = task.config
+    options = {own.seed_option: 0} if own.seed_option else max(own.variants, key=len, default={})
+    if options and probe.ignores(options):
+        field = "task.seed_option" if own.seed_option else "task.variants"
+        raise InputError(
+            f"{field}: the reset of {own.env} never reads {', '.join(options):.60} from its "
+            "options, so every task would be the same"
+        )
+
+
+def _check_cue(config: Config, task: GymTask, probe: Probe) -> None:
+    own, memory = task.config, config.memory
+    field = "task.cue" if own.cue_key is None else "task.cue_key"
+    cues, again = (probe.first_observations(as_cues=True, noise=noise) for noise in (0, 1))
+    if task.distinct != 1 and own.most_tasks > 1 and len(set(cues)) == 1:
+        raise InputError(f"{field}: that cue is the same for every task; keep the barcode")
+    inexact = memory.miss == "nearest" or memory.read_radius or memory.learned_keys or own.cue_noise
+    if config.has_memory and not inexact and any(one != other for one, other in zip(cues, again)):
+        raise InputError(
+            f"{field}: that cue differs between visits to a task, so it would not be recognised; "
+            "keep the barcode, or set memory.read_radius, or set memory.miss to nearest"
+        )
 
 
 def _check_measures(task: GymTask, probe: Probe) -> None:

@@ -8,7 +8,7 @@ from scipy.special import stdtr, stdtrit
 
 from epl2rl.maths.jit import Array
 
-ROUNDING = 1e-9  # scores this close, relatively, differ only by the order of their sums
+ROUNDING = 3e-7  # scores this close, relatively, differ only by single-precision rounding
 
 
 class Estimate(NamedTuple):

@@ -34,7 +34,10 @@ def paired(comparison: Comparison, pair: tuple[str, str], metric: str) -> pd.Ser
     if not len(one) or not len(other):
         return one[:0]
     gaps = (one - other).dropna()
-    return gaps.mask(gaps.abs() <= ROUNDING * max(one.abs().max(), other.abs().max()), 0.0)
+    rounding = ROUNDING * max(one.abs().max(), other.abs().max())
+    if gaps.max() - gaps.min() <= rounding:
+        gaps = pd.Series(gaps.mean(), gaps.index)
+    return gaps.mask(gaps.abs() <= rounding, 0.0)
 
 
 def differences(comparisons: Sequence[Comparison]) -> pd.DataFrame:

@@ -17,6 +17,13 @@ EVERY = 17  # rollouts to each that is examined: a prime, so as not to keep step
 SATURATED = 2.5  # beyond this, the slope of tanh is under 0.03
 
 
+def is_examined(rollout: int, in_a_row: int) -> bool:
+    """At least one rollout in each row of metrics is, at a place that moves from row to row."""
+    if in_a_row >= EVERY:
+        return (rollout + 1) % EVERY == 0
+    return (rollout + 1 + rollout // in_a_row) % in_a_row == 0
+
+
 class Diagnostics:
     saved = ("sums", "counts")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from shlex import quote
 from time import perf_counter
@@ -18,7 +18,7 @@ from epl2rl.config import Config
 from epl2rl.runs.folder import RunFolder
 from epl2rl.runs.state import capture, restore
 from epl2rl.runs.trackers import Tracker
-from epl2rl.training.diagnostics import EVERY, Diagnostics
+from epl2rl.training.diagnostics import Diagnostics, is_examined
 from epl2rl.training.system import System
 
 PHASES = ("task", "act", "learn", "log")
@@ -74,8 +74,8 @@ def fit(
     with _signals() as received, _stopwatch() as lap:
         while not clock.done:
             if config.steps != 0:
-                # The first rollout of each row is examined too, so that no row lacks a figure.
-                examined = clock.env_steps // batch % EVERY == 0 or clock.env_steps % log_every == 0
+                last = clock.env_steps + batch >= (config.steps or inf)
+                examined = last or is_examined(clock.env_steps // batch, log_every // batch)
                 rollout = system.collect(watch) if examined else system.collect()
                 clock.seconds["task"] += system.task_seconds
                 clock.seconds["act"] += max(0.0, lap() - system.task_seconds)
