@@ -48,7 +48,7 @@ def test_a_mask_is_obeyed_in_training_evaluation_and_a_users_loop(form, monkeypa
     own = {"task": {"env": Slots, "options.form": form}, "agent.hidden": 16, "steps": 6000}
     run = train("gym", "whole", own)
     assert run.result["return"] > 5 and run.result["references"]["random"]["return"] < 2
-    assert run.metrics.entropy.iloc[0] < np.log(720) / 6 + 0.01
+    assert run.metrics.entropy.max() < np.log(720 * 720 * 360) / 16  # the most in 16 steps
     die(monkeypatch, 85, "gym", overrides=own)
     assert_same_run(train("gym", overrides=own).path, "whole")
     agent, env = train("gym", "new", own | {"steps": 0}).agent(), Slots(form)

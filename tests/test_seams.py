@@ -239,11 +239,11 @@ def test_a_study_takes_parts_that_cannot_be_imported():
 
 def test_diagnostics_have_their_known_values(parent):
     rows = parent.metrics
-    assert (
-        rows.entropy.iloc[0] == pytest.approx(np.log(4), abs=0.02) and rows.entropy.iloc[-1] < 0.5
-    )
+    untrained = trained("barcode", EASY | {"steps": 1}).metrics
+    assert untrained.entropy.item() == pytest.approx(np.log(4), abs=0.02)
+    assert rows.entropy.iloc[-1] < 0.5
     assert rows.hit_rate.mean() == pytest.approx(0.75, abs=0.01)
-    assert rows.explained_variance.iloc[0] < 0.2 < rows.explained_variance.iloc[-10:].mean()
+    assert untrained.explained_variance.item() < 0.2 < rows.explained_variance.iloc[-10:].mean()
     trace = parent.record(lanes=512)
     assert rows.gate.iloc[-16:].mean() == pytest.approx(trace.arrays["gate"].mean(), abs=0.05)
     saturated = np.mean(np.abs(trace.arrays["cell"]) > 2.5)

@@ -161,7 +161,7 @@ def test_a_killed_study_continues_to_the_same_results(named):
 def test_a_failed_or_crashed_run_stops_no_other(capsys):
     Path("crash.py").write_text("import os\ndef rule(lanes, capacity): os._exit(9)")
     arms = """[arms]
-    crashes.memory.eviction = "crash:rule"
+    crashes.memory = { eviction = "crash:rule", capacity = 2 }
     diverges.agent.learning_rate = 1e30
     fine = {}"""
     assert main(["study", write(BASE + arms), "--seeds=0", "--out=out"]) == 1

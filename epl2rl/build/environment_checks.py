@@ -33,7 +33,7 @@ def check_environment(config: Config, task: GymTask) -> None:
         if not own.variants and not probe.seed_fixes_the_task():
             raise InputError(
                 f"environment {own.env}: the seed of its reset does not fix the task, so no task "
-                "would recur; draw the task from self.np_random, or list task.variants, or set "
+                "would recur; draw the task from self.np_random, or from task.variants, or set "
                 "task.recurrence to never"
             )
         if task.distinct != 1 and own.most_tasks > 1:

@@ -80,12 +80,7 @@ class MemoryPolicy:
     def begin(self) -> None:
         self._first = self.held
         self._learned_reads: list[LearnedRead] = []
-
-    @property
-    def hit_rate(self) -> float:
-        """Of the reads that are held now."""
-        reads = self.held.context.reshape(len(self.held.context) * self._parts, -1)
-        return float(reads[:, HIT].sum()) / len(reads)
+        self.reads = self.hits = 0  # in this rollout
 
     def read(self, lanes: Array, cue: Array, t: int) -> None:
         """These lanes begin visits at step t of the rollout. `cue` has a row for every lane."""
@@ -113,6 +108,9 @@ class MemoryPolicy:
         match = np.empty((len(rows), MATCH), np.float32)
         match[:, STRENGTH] = found.strength
         match[:, HIT] = found.slots[:, 0] >= 0
+        if t is not None:
+            self.reads += len(match)
+            self.hits += int(np.count_nonzero(match[:, HIT]))
         if self.route == "input":
             return Held(_with_rows(context, lanes, np.hstack([match, np.tanh(value)])), recalled)
         return Held(_with_rows(context, lanes, match), _with_rows(recalled, lanes, value))

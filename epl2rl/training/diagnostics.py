@@ -31,10 +31,10 @@ class Diagnostics:
         self.sums: dict[str, float] = {}
         self.counts: dict[str, int] = {}
 
-    def add(self, figures: Mapping[str, float]) -> None:
+    def add(self, figures: Mapping[str, float], count: int = 1) -> None:
         for name, value in figures.items():
-            self.sums[name] = self.sums.get(name, 0.0) + value
-            self.counts[name] = self.counts.get(name, 0) + 1
+            self.sums[name] = self.sums.get(name, 0.0) + count * value
+            self.counts[name] = self.counts.get(name, 0) + count
 
     def take(self) -> dict[str, float]:
         """The means since this was last called."""
@@ -54,9 +54,8 @@ class Diagnostics:
                 self.add({"gate": float(gates.mean())})
 
     def after_update(self, system: System, examined: bool) -> None:
-        recurrent = system.recurrent
-        if recurrent and recurrent.memory.dictionary is not None:
-            self.add({"hit_rate": recurrent.memory.hit_rate})
+        if system.recurrent and (memory := system.recurrent.memory).reads:
+            self.add({"hit_rate": memory.hits / memory.reads}, count=memory.reads)
         if examined and isinstance(system.agent, ActorCritic):
             self.add(_of_update(system.agent))
 
