@@ -19,7 +19,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def markdown(tables: dict) -> str:
     parts = []
-    for title, frame in tables.items():
+    overview = {title: frame for title, frame in tables.items() if title.endswith("by task")}
+    for title, frame in (overview or tables).items():
         rows = [frame.columns, ["---"] * frame.shape[1], *frame.values]
         lines = ("| " + " | ".join(str(cell).strip() for cell in row) + " |" for row in rows)
         table = "\n".join(lines)
