@@ -6,9 +6,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from epl2rl.analysis.validation import validate_teaching
 from epl2rl.build import build, check
 from epl2rl.build.borrowed import borrowed_weights
 from epl2rl.build.checks import check_evaluation_opens
+from epl2rl.build.system import load_weights
 from epl2rl.config import Config
 from epl2rl.presets import DEFAULT
 from epl2rl.run import Run
@@ -16,7 +18,8 @@ from epl2rl.runs.folder import RunFolder, new_folder
 from epl2rl.runs.trackers import Progress, Tracker
 from epl2rl.runs.wandb_tracker import check_login, is_unsent, publish_run, track_run
 from epl2rl.sources import check_effect, nested, resolve
-from epl2rl.training.loop import fit, resume
+from epl2rl.training.loop import Clock, fit, resume, save
+from epl2rl.training.system import System
 from epl2rl.training.threads import threads
 
 log = logging.getLogger("epl2rl")
@@ -86,6 +89,10 @@ def _complete(
                 bar = Progress(config.steps, clock.env_steps)
                 trackers.append(training.enter_context(closing(bar)))
             fit(system, clock, config, folder, trackers)
+            training.close()
+            if system.untrained and not clock.validation:
+                _keep_the_better_reward(config, system, clock, progress)
+                save(system, clock, folder)
             weights = system.weights()
 
         # These bring in matplotlib, which need not delay the start.
@@ -94,9 +101,25 @@ def _complete(
 
         figures = folder.path / "figures"
         result = result_of(config, system, weights, figures, progress) | clock.summary()
+        if clock.validation:
+            result["validation"] = clock.validation
         for name in set(getattr(config.task, "measures", ())) - result.keys():
             log.warning("task.measures: no info had %r in evaluation.", name)
         run_figures.draw(config, result, folder.metrics(), figures)
         folder.finish(result)
         if wandb:
             publish_run(wandb, folder, result)
+
+
+def _keep_the_better_reward(config: Config, system: System, clock: Clock, progress: bool) -> None:
+    clock.validation = returns = validate_teaching(
+        config, system.untrained, system.weights(), progress
+    )
+    if returns["trained"] < returns["untrained"]:
+        load_weights(system.modules, system.untrained)
+        log.warning(
+            "On validation visits the trained reward earns %.3g and the untrained one %.3g, "
+            "so the run keeps the untrained one.",
+            returns["trained"],
+            returns["untrained"],
+        )

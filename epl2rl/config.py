@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from epl2rl.agents.actor_critic_config import ActorCriticConfig
+from epl2rl.agents.actor_critic_config import FOR_BODIES, ActorCriticConfig
 from epl2rl.agents.agent import AgentConfig
 from epl2rl.agents.dqn import DqnConfig
 from epl2rl.agents.learner import LearnerConfig
@@ -23,9 +23,11 @@ from epl2rl.agents.tabular import TabularConfig
 from epl2rl.memory import MemoryConfig
 from epl2rl.rewards.learned_config import LearnedConfig
 from epl2rl.rewards.reward import (
+    BonusConfig,
     CountConfig,
     CuriosityConfig,
     ExtrinsicConfig,
+    ForesightConfig,
     OwnRewardConfig,
     RewardConfig,
 )
@@ -40,8 +42,8 @@ from epl2rl.tasks.two_step import TwoStepConfig
 from epl2rl.tasks.world import GridConfig
 
 OWN = "module:factory"
-# Shaping differentiates one plain step of the agent.
-FOR_SHAPING = {"algorithm": "a2c", "optimiser": "adam", "normalise": False, "near_weight": 0}
+HARMLESS = 0.1  # payouts, that a bonus of 1 on every step adds up to by default
+LONGEST_HORIZON = 1000  # steps over which it does so, however slight the discount
 LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
 # The class of each section, by its `kind`. The first is the default.
 KINDS: dict[str, dict[str, type[Section]]] = {
@@ -68,6 +70,7 @@ KINDS: dict[str, dict[str, type[Section]]] = {
     },
     "reward": {
         "extrinsic": ExtrinsicConfig,
+        "foresight": ForesightConfig,
         "count": CountConfig,
         "rnd": CuriosityConfig,
         "icm": CuriosityConfig,
@@ -144,11 +147,6 @@ class Config(Section):
         task, memory = given.get("task"), given.get("memory", {})
         if isinstance(task, dict) and isinstance(memory, dict) and task.get("kind") == "gym":
             given = given | {"memory": {"metric": "l2"} | memory}  # cues may differ only in length
-        agent, reward = given.get("agent", {}), given.get("reward")
-        if isinstance(agent, dict) and isinstance(reward, dict):
-            recurrent = agent.get("kind", "recurrent") == "recurrent"
-            if recurrent and reward.get("kind") == "learned" and not reward.get("load"):
-                given = given | {"agent": FOR_SHAPING | agent}
         unset = given.get("steps") is None and given.get("epochs") is None
         return given | {"steps": 6_400_000} if unset else given
 
@@ -225,6 +223,25 @@ class Config(Section):
     @property
     def trains_reward(self) -> bool:
         return isinstance(self.reward, LearnedConfig) and not self.reward.load
+
+    @property
+    def bonus_scale(self) -> float:
+        """`reward.scale`, or what stands for it where it is unset."""
+        assert isinstance(self.reward, BonusConfig)
+        if self.reward.scale is not None:
+            return self.reward.scale
+        if isinstance(self.reward, LearnedConfig) and (self.agent.restarts or self.reward.load):
+            return 1.0
+        discount = getattr(self.agent, "discount", 0.9)
+        if discount is None:  # it depends on the task; this is the longer sight
+            discount = FOR_BODIES.discount
+        return HARMLESS * max(1 - discount, 1 / LONGEST_HORIZON)
+
+    @property
+    def bonus_is_relative(self) -> bool:
+        """A reward that teaches stands alone, and has nothing to be relative to."""
+        teaches = isinstance(self.reward, LearnedConfig) and self.agent.restarts
+        return getattr(self.reward, "relative", False) and not teaches
 
     @property
     def independent(self) -> bool:

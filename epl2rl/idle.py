@@ -8,6 +8,7 @@ from epl2rl.agents.dqn import DqnConfig
 from epl2rl.agents.subgoal import SubgoalConfig
 from epl2rl.config import Config
 from epl2rl.rewards.learned_config import LearnedConfig
+from epl2rl.rewards.reward import ForesightConfig
 from epl2rl.schema import InputError
 from epl2rl.tasks.bandits import ClassesConfig
 from epl2rl.tasks.classes import is_embedded
@@ -38,7 +39,9 @@ def idle_fields(config: Config) -> dict[str, str]:
         for names, reason in rules:
             for name in names.split():
                 default = type(section).model_fields[name].get_default(call_default_factory=True)
-                if getattr(section, name) != (0 if name == "cue_noise" else default):
+                if name == "kind" or getattr(section, name) != (
+                    0 if name == "cue_noise" else default
+                ):
                     idle[f"{prefix}.{name}"] = reason
     # Evaluation takes over the task's fields, and may have a use for one.
     return {
@@ -81,11 +84,15 @@ def _agent(config: Config) -> Iterator[Rule]:
     if isinstance(agent, ActorCriticConfig):
         if agent.core != "eplstm":
             yield "gate", f"with agent.core {agent.core}; it is eplstm's"
+        if agent.core != "eplstm" or config.task.parts > 1:
+            yield "resumes", "unless agent.core is eplstm, and a task has one cue"
+        if agent.route != "gate":
+            yield "write_gradient", "unless memory reaches the core by its gate"
         if not agent.is_lstm:
             yield "forget_bias", f"with agent.core {agent.core}; it is for the built-in LSTMs"
         if agent.algorithm != "ppo":
             yield "ppo_epochs ppo_minibatches ppo_clip", "unless agent.algorithm is ppo"
-        if not agent.near_weight:
+        if agent.near_weight == 0:
             yield "near_discount", "without agent.near_weight"
         if not agent.prediction_weight:
             yield "predict_blind", "without agent.prediction_weight"
@@ -118,8 +125,12 @@ def _memory(config: Config) -> Iterator[Rule]:
 
 
 def _reward(config: Config) -> Iterator[Rule]:
+    if isinstance(config.reward, ForesightConfig) and not config.has_memory:
+        yield "kind scale start_up", "in a run with no memory, whose worth foresight would pay"
     if not isinstance(config.reward, LearnedConfig):
         return
+    if config.agent.restarts:
+        yield "relative", "in teaching, where it is the only reward"
     if config.reward.load:
         yield TRAINING_A_REWARD, "with reward.load, which is frozen"
     elif config.agent.restarts:

@@ -47,7 +47,8 @@ def upgrade_manifest(study: Tree) -> Tree:
 
 def _config_to_3(config: Tree) -> None:
     """Any noise in the cues meant reading the nearest entry and appending, whatever the radii;
-    evaluation always played whole epochs; and the recurrent agent was a bare core under Adam."""
+    evaluation always played whole epochs; bonuses were in raw units; and the recurrent agent was
+    a bare core under Adam."""
     task, memory = config["task"], config["memory"]
     examples = task.get("kind") == "classes" and (task.get("nuisance") or task.get("data"))
     never_exact = examples or memory.get("learned_keys")
@@ -63,6 +64,8 @@ def _config_to_3(config: Tree) -> None:
     if task.get("kind") == "gym":
         config["eval"]["steps"] = 10**13
         task |= {"masks": False, "stacked_frames": False, "open_bounds": False}
+    if config.get("reward", {}).get("kind") in ("count", "rnd", "icm", "learned"):
+        config["reward"]["relative"] = False
     agent = config.get("agent", {})
     if agent.get("kind") == "recurrent":
         agent |= {"near_weight": 0, "entropy_floor": 0}
@@ -82,6 +85,7 @@ def _checkpoint_to_2(tree: Tree, config: Tree) -> None:
 def _checkpoint_to_3(tree: Tree, config: Tree) -> None:
     """Format 3 named the columns of arrays, made the carry opaque, and descends its losses."""
     system = tree["system"]
+    system["untrained"] = {}
     stream = system["stream"]
     *counts, episode_return = stream.pop("clock").T.copy()
     stream["inputs"] = {"clock": [count.astype(np.int64) for count in counts]}

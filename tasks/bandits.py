@@ -33,6 +33,8 @@ class BarcodeConfig(BanditConfig, BarcodedConfig):
     """Bandits cued by a barcode."""
 
     kind: Literal["barcode"] = "barcode"
+    sure: float = Field(0.0, ge=0, le=1)
+    """If above 0, the first arm always pays this, and is never the good one."""
 
 
 class BernoulliConfig(BanditConfig, BarcodedConfig):
@@ -104,7 +106,10 @@ class Bandit(Task):
         self._nothing = np.zeros((lanes, 0), np.float32)
 
     def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
-        arms = self.odds.shape[1]
+        return self._one_good(rng, lanes, tasks, arms=self.odds.shape[1])
+
+    @staticmethod
+    def _one_good(rng: Generator, lanes: int, tasks: int, arms: int) -> Array:
         if tasks <= arms:
             good = rng.random((lanes, arms)).argsort(1)[:, :tasks]
         else:
@@ -120,6 +125,23 @@ class Bandit(Task):
     def step(self, action: Array) -> Outcome:
         reward, regret = _pull(self.odds, self.best, action, self.rng.random(len(action)))
         return Outcome(self._nothing, reward, None, None, {"regret": regret})
+
+
+class SureArmBandit(Bandit):
+    """The first arm pays its odds every time."""
+
+    def __init__(self, config: BarcodeConfig, lanes: int, rng: Generator) -> None:
+        super().__init__(config.arms, config.pulls, lanes, rng)
+        self.sure = config.sure
+
+    def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
+        risky = self._one_good(rng, lanes, tasks, arms=self.odds.shape[1] - 1)
+        return np.insert(risky, 0, self.sure, axis=2)
+
+    def step(self, action: Array) -> Outcome:
+        outcome = super().step(action)
+        outcome.reward[action == 0] = self.sure
+        return outcome
 
 
 class UniformBandit(Bandit):

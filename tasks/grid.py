@@ -6,7 +6,7 @@ from numpy.random import Generator, default_rng
 from epl2rl.maths.jit import Array, Settled
 from epl2rl.schema import InputError
 from epl2rl.tasks import grid_kernels as kernels
-from epl2rl.tasks.grid_kernels import GOAL, KEY, Drawn, Measures, Scoring, Tables, World
+from epl2rl.tasks.grid_kernels import GOAL, KEY, SPRING, Drawn, Measures, Scoring, Tables, World
 from epl2rl.tasks.layout import distances
 from epl2rl.tasks.task import Outcome, Spec, Task
 from epl2rl.tasks.world import GridConfig
@@ -24,8 +24,9 @@ def world_of(config: GridConfig) -> World:
         columns=columns,
         by_cell=config.position == "cell",
         starts=config.starts,
+        start_pays=config.start_pays,
         decoys=places[[thing.decoys for thing in things]].sum(0) > 0,
-        roles=np.array([("goal", "key", "box").index(thing.role) for thing in things]),
+        roles=np.array([("goal", "key", "box", "spring").index(thing.role) for thing in things]),
         moving=np.array([thing.moves for thing in things]),
         places=places,
         keyed_pay=np.array([thing.pays_with_key for thing in things], float),
@@ -41,11 +42,11 @@ def spec_of(config: GridConfig, world: World) -> Spec:
     width = size if world.by_cell else world.rows + world.columns
     if shown := int(world.moving.sum()):
         width += shown * 2 * (world.rows + world.columns - 1) + 1
-    payouts = [0.0, *world.keyed_pay[np.isfinite(world.keyed_pay)]]
+    payouts = [0.0, config.start_pays, *world.keyed_pay[np.isfinite(world.keyed_pay)]]
     payouts += [bound for thing in config.objects.values() for bound in thing.bounds]
     return Spec(
         observation=width,
-        choices=(8 if config.diagonals else 4,),
+        choices=(config.moves(config.grid).shape[1],),
         steps=config.visit_steps,
         episodes=config.episodes,
         episode_steps=config.episode_steps,
@@ -65,8 +66,9 @@ class Grid(Task):
         self.rng = rng
         self.world = world = world_of(config)
         self.spec = spec_of(config, world)
-        self._moves = config.grid.moves(self.spec.actions)
-        self._has_one_route = bool(config.episodes) and len(world.starts) == 1
+        self._moves = config.moves(config.grid)
+        pays_at_the_end = SPRING not in world.roles and not config.start_pays
+        self._has_one_route = bool(config.episodes) and len(world.starts) == 1 and pays_at_the_end
         self._all = np.arange(lanes)
         self._ones = np.ones(lanes)
         self._reset = Settled(kernels.reset)
@@ -124,7 +126,7 @@ class Grid(Task):
         goals = cells[world.roles == GOAL]
         for _ in range(MAZE_TRIES):
             if self.config.walls == "random":
-                moves[:] = self.config.grid.maze(rng).moves(self.spec.actions)
+                moves[:] = self.config.moves(self.config.grid.maze(rng))
             from_start = distances(moves, world.starts, goals)
             if (from_start[goals] > world.horizon).any():
                 continue

@@ -7,7 +7,7 @@ import numpy as np
 from epl2rl.maths.jit import Array, kernel
 from epl2rl.maths.planning import best_return
 
-GOAL, KEY, BOX = range(3)
+GOAL, KEY, BOX, SPRING = range(4)
 
 
 class World(NamedTuple):
@@ -17,6 +17,7 @@ class World(NamedTuple):
     columns: int
     by_cell: bool  # a position is one one-hot, not one for the row and one for the column
     starts: Array  # cells
+    start_pays: float
     decoys: Array  # [cells] ends the episode, and pays nothing
     roles: Array  # [objects]
     moving: Array  # [objects] placed anew in each episode, and shown
@@ -147,13 +148,15 @@ def _lay(world: World, drawn: Drawn, tables: Tables, b: int) -> None:
             for action in range(moves.shape[1]):
                 to = moves[cell, action]
                 leads[offset + cell, action] = to + (size if to == key else offset)
+        for start in world.starts:
+            pays[offset + start] = world.start_pays
         for thing, role in enumerate(world.roles):
-            if role == GOAL or (role == BOX and has_key):
+            if role in (GOAL, SPRING) or (role == BOX and has_key):
                 amount = drawn.amounts[b, thing]
                 if has_key and not np.isnan(world.keyed_pay[thing]):
                     amount = world.keyed_pay[thing]
                 pays[offset + cells[thing]] = amount
-                ends[offset + cells[thing]] = True
+                ends[offset + cells[thing]] = role != SPRING
 
 
 @kernel

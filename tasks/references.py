@@ -7,15 +7,15 @@ import numpy as np
 from numpy.random import Generator
 
 from epl2rl.maths.jit import Array
-from epl2rl.maths.planning import steps_to
-from epl2rl.tasks.bandits import Bandit, CompositionalBandit, UniformBandit
+from epl2rl.tasks.bandits import Bandit, CompositionalBandit, SureArmBandit, UniformBandit
 from epl2rl.tasks.grid import Grid
-from epl2rl.tasks.grid_kernels import KEY
+from epl2rl.tasks.grid_references import grid_references
 from epl2rl.tasks.stream import Stream
 from epl2rl.tasks.tally import Tally
 from epl2rl.tasks.task import Spec, Task
 
 GITTINS_DISCOUNT, GITTINS_PULLS = 0.9, 100
+Index = Callable[[Array, Array, Generator], Array]  # of each arm, from its wins and losses
 
 
 def ucb(wins: Array, losses: Array, rng: Generator) -> Array:
@@ -40,6 +40,15 @@ def posterior(wins: Array, losses: Array, rng: Generator) -> Array:
     return wins - losses
 
 
+def sure_arm(wins: Array, losses: Array, rng: Generator) -> Array:
+    return np.broadcast_to(np.arange(wins.shape[1]) == 0, wins.shape)
+
+
+def risky_posterior(wins: Array, losses: Array, rng: Generator) -> Array:
+    """Greedy on the posterior, among all arms but the sure one."""
+    return np.where(sure_arm(wins, losses, rng), -np.inf, posterior(wins, losses, rng))
+
+
 @cache
 def gittins_table() -> Array:
     """[wins, losses]: the sure reward a step at which one would just give the arm up."""
@@ -55,12 +64,13 @@ def gittins_table() -> Array:
     return table
 
 
-INDICES: dict[str, Callable[[Array, Array, Generator], Array]] = {
+INDICES: dict[str, Index] = {
     "ucb": ucb,
     "thompson": thompson,
     "gittins": gittins,
     "posterior": posterior,
 }
+BESIDE_A_SURE_ARM: dict[str, Index] = {"sure-arm": sure_arm, "far-sighted": risky_posterior}
 
 
 def random_actions(spec: Spec, lanes: int, rng: Generator, mask: Array | None = None) -> Array:
@@ -75,36 +85,13 @@ def random_actions(spec: Spec, lanes: int, rng: Generator, mask: Array | None = 
 
 
 def references_for(task: Task) -> list[str]:
-    if (
-        isinstance(task, Grid)
-        and task.spec.states
-        and task.spec.episodes
-        and KEY not in task.world.roles
-    ):
-        drawn = [thing for thing in task.config.objects.values() if isinstance(thing.pays, tuple)]
-        if drawn and len(drawn) == len(task.world.roles):
-            return ["random", "heuristic"]
+    if isinstance(task, Grid):
+        return ["random", *grid_references(task)]
+    if isinstance(task, SureArmBandit):
+        return ["random", *BESIDE_A_SURE_ARM]
     if isinstance(task, UniformBandit):  # that posterior is not theirs
         return ["random", *(name for name in INDICES if name != "posterior")]
     return ["random", *INDICES] if isinstance(task, Bandit) else ["random"]
-
-
-def _try_then_commit(stream: Stream, task: Grid) -> None:
-    """Knows the map and each payout's range. Goes to whichever object could yet be best."""
-    lanes, cells = np.arange(stream.lanes), np.arange(task.spec.states)
-    ceilings = [thing.bounds[1] for thing in task.config.objects.values()]
-    hopes = np.zeros(task.drawn.cells.shape)
-    costs = np.zeros((*hopes.shape, len(cells)))  # of going to each object from each cell
-    while not stream.finished:
-        for b in stream.view.starting:
-            hopes[b] = ceilings
-            for thing, cell in enumerate(task.drawn.cells[b]):
-                moves, ends = task.drawn.moves[b], task.tables.ends[b]
-                costs[b, thing] = steps_to(moves, ends, cells == cell, np.zeros(len(cells)))
-        target = hopes.argmax(1)
-        options = task.drawn.moves[lanes, task.state]
-        step = stream.step(costs[lanes[:, None], target[:, None], options].argmin(1))
-        hopes[step.terminated, target[step.terminated]] = step.reward[step.terminated]
 
 
 def play_reference(
@@ -119,7 +106,7 @@ def play_reference(
                 report(stream)
         return stream.tally
     if isinstance(stream.task, Grid):
-        _try_then_commit(stream, stream.task)
+        grid_references(stream.task)[name](stream, stream.task)
         return stream.tally
     arms = np.arange(spec.choices[0])
     per_cue = isinstance(stream.task, CompositionalBandit)
@@ -128,7 +115,7 @@ def play_reference(
         place = np.s_[:, lanes[:, None], stream.current(stream.plan.ids), 0 if per_cue else arms]
         record = counts[place].copy()
         for _ in range(spec.steps):
-            index = INDICES[name](record[1], record[0], rng)
+            index = (INDICES | BESIDE_A_SURE_ARM)[name](record[1], record[0], rng)
             action = (index + 1e-7 * rng.random(index.shape)).argmax(1)
             step = stream.step(action)
             record[step.reward.astype(int), lanes, action] += 1

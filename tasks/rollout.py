@@ -23,6 +23,8 @@ class Rollout:
     steps: list[Step]
     signals: list[Array]  # what the agent trains on: extrinsic reward, a bonus, or their sum
     after: View
+    bonus_weight: float = 1.0  # by which the signals hold the bonus
+    withheld: Array | float = 0.0  # of the extrinsic reward, from a recurrent agent's critics
     _stacked: dict[str, Array] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Array:
@@ -42,4 +44,4 @@ class Rollout:
 
     @property
     def bonus(self) -> Array:
-        return np.array(self.signals) - self["reward"]
+        return (np.array(self.signals) - self["reward"]) / np.float32(self.bonus_weight or 1)

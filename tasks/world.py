@@ -15,8 +15,9 @@ from epl2rl.tasks.layout import Layout, distances, parse
 class Thing(Section):
     """An object, named by its letter. Each task puts it on one of that letter's cells."""
 
-    role: Literal["goal", "key", "box"] = "goal"
-    """A goal ends the episode. A box does so only once the key has been passed."""
+    role: Literal["goal", "key", "box", "spring"] = "goal"
+    """A goal ends the episode. A box does so only once the key has been passed. A spring
+    ends nothing, and pays for every step that ends on it."""
     pays: float | tuple[float, float] = 0.0
     """Its payout, or a range from which each task draws it."""
     pays_with_key: float | None = None
@@ -45,6 +46,8 @@ class GridConfig(BarcodedConfig):
     """Objects by letter. One that is not in the layout can be on any floor cell."""
     start: Literal["marked", "anywhere"] = "marked"
     """Episodes start on an S, or on any cell without an object."""
+    start_pays: float = 0.0
+    """What each step that ends on an S pays."""
     visit_steps: int = Field(0, ge=0, le=10**6)
     """Steps in a visit; or set `episodes` instead."""
     episodes: int = Field(0, ge=0, le=10**6)
@@ -55,6 +58,8 @@ class GridConfig(BarcodedConfig):
     """The agent sees its position as one one-hot, or as two."""
     diagonals: bool = False
     """Add four diagonal actions."""
+    stay: bool = False
+    """Add a last action, which stays put."""
     permute: bool = False
     """Shuffle the meaning of the actions on each visit."""
     swap: tuple[str, str] | None = None
@@ -75,6 +80,11 @@ class GridConfig(BarcodedConfig):
     @property
     def floor(self) -> Array:
         return self.grid.marks.ravel() != "#"
+
+    def moves(self, layout: Layout) -> Array:
+        """[cells, actions]."""
+        moves = layout.moves(8 if self.diagonals else 4)
+        return np.column_stack([moves, np.arange(len(moves))]) if self.stay else moves
 
     def places(self, letter: str) -> Array:
         marked = self.grid.cells(letter)
@@ -97,7 +107,9 @@ class GridConfig(BarcodedConfig):
         roles = [thing.role for thing in self.objects.values()]
         keyed = "box" in roles or any(t.pays_with_key is not None for t in self.objects.values())
         if roles.count("key") > 1 or (keyed and "key" not in roles) or set(roles) == {"key"}:
-            raise InputError("a world needs a goal or a box, at most one key, and a key for boxes")
+            raise InputError("a world needs more than a key, at most one key, and a key for boxes")
+        if self.start_pays and self.start != "marked":
+            raise InputError('start_pays needs start = "marked"')
         if any(t.role == "key" and (any(t.bounds) or t.decoys) for t in self.objects.values()):
             raise InputError("a key neither pays nor has decoys; give the goal pays_with_key")
         unmarked = sum(not len(self.grid.cells(letter)) for letter in self.objects)
@@ -108,7 +120,7 @@ class GridConfig(BarcodedConfig):
         return self
 
     def _check_reach(self) -> None:
-        moves = self.grid.moves(8 if self.diagonals else 4)
+        moves = self.moves(self.grid)
         limit = self.episode_steps or self.visit_steps
         certain = [
             self.places(letter)

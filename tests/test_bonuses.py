@@ -62,7 +62,10 @@ def example(kind, spec):
     before, after = 3 * rng.standard_normal((2, 2, 7, 5), "f4")
     action = [np.eye(n, dtype="f4")[rng.integers(n, size=(2, 7))] for n in spec.choices]
     action = np.concatenate([*action, rng.random((2, 7, spec.controls), "f4")], 2)
-    reward, weight = kind(CuriosityConfig(hidden=6), spec, 2, True, rng), rng.random((2, 7), "f4")
+    reward, weight = (
+        kind(CuriosityConfig(hidden=6), 1, spec, 2, True, rng),
+        rng.random((2, 7), "f4"),
+    )
     surprise = reward.surprise(Transitions(before, action, after), weight)
     return reward, gradients(reward), *map(torch.tensor, (surprise, weight, before, action, after))
 

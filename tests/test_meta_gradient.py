@@ -112,7 +112,7 @@ def test_shaping():
     second = system.collect()
     record, batch, critic = agent.recurrent.tape.record(), agent.batch(second), 4
     advantage = batch.returns[..., 0] - torch.tensor(agent.recurrent.tape.outputs[..., critic])
-    d_reward = shaping.reward_gradient(past, second)
+    d_reward = shaping.reward_gradient(past, batch)
     reward.backward(reward.recurrent.replay(past.reward_record), past.scored, d_reward)
     network, bonus = agent.recurrent.network, first.bonus
 

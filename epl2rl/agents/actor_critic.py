@@ -76,6 +76,7 @@ class ActorCritic(Agent):
         self.heads = heads_of(config, spec, critics)
         self.policy = policy_of(spec)
         self.prepare = scales.inputs.scale if scales else _as_they_are
+        self._learning_rate = config.pace(spec).learning_rate
         self.greedy = False
         self.generation = 0
         self.floor = EntropyFloor(0.0 if spec.controls else config.entropy_floor)
@@ -102,10 +103,13 @@ class ActorCritic(Agent):
             outputs = np.where(mask, outputs[:, self.heads.policy], FORBIDDEN)
         return self.policy.mode(outputs) if self.greedy else self.policy.sample(outputs, self.rng)
 
-    def observe(self, step: Step, signal: Array, view: View) -> None:
+    def remember(self, step: Step) -> None:
         if step.ending.size and self.optimiser and step.truncated.any():
             self._bootstrap.cut(self.prepare(step.going_on), step.visit_end & step.truncated)
         self.recurrent.remember(self.outcome, step)
+
+    def observe(self, step: Step, signal: Array, view: View) -> None:
+        self.recurrent.memory.forget(step.epoch_ending)
 
     def outcome(self, step: Step) -> Array:
         """What the network is shown of a step before its cell is stored."""
@@ -137,8 +141,8 @@ class ActorCritic(Agent):
                     float(entropy.mean()), self.loss.greatest_entropy(batch), progress
                 )
                 batch = batch._replace(entropy_weight=batch.entropy_weight + self.floor.weight)
-        if self.spec.controls and self.config.layers:  # the mean over controls, not their sum
-            batch = batch._replace(entropy_weight=batch.entropy_weight / self.spec.controls)
+        if self.spec.controls and self.config.layers:  # as each one's share of the advantage
+            batch = batch._replace(entropy_weight=batch.entropy_weight / self.spec.controls**0.5)
         if self._more_losses:
             batch = batch._replace(
                 inputs=tensor(rollout.seen),
@@ -158,17 +162,31 @@ class ActorCritic(Agent):
         returns = np.empty_like(values)
         for n, critic in enumerate(self.critics):
             returns[n] = critic.returns(rollout, following[n], self.spec.reward_scale)
+        if scale:
+            scale.update(returns, self.recurrent.network.head[:, self.heads.values])
+        advantage = one_advantage(
+            self.config,
+            self.critics,
+            errors=returns - values,
+            deviations=scale.deviation.numpy() if scale else None,
+            bonus_weight=rollout.bonus_weight,
+        )
         if not scale:
-            return returns, values, one_advantage(self.config, returns - values, None)
-        scale.update(returns, self.recurrent.network.head[:, self.heads.values])
-        advantage = one_advantage(self.config, returns - values, scale.deviation.numpy())
+            return returns, values, advantage
         return scale.standardised(returns), scale.standardised(values), advantage
 
-    def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
+    @property
+    def knows_the_units(self) -> bool:
+        """Its first rollout only finds them."""
+        return not self.scales or bool(self.scales.inputs.count)
+
+    def learn(
+        self, rollout: Rollout, progress: float, batch: Batch | None = None
+    ) -> dict[str, float]:
         figures = {}
-        if not self.scales or self.scales.inputs.count:  # else it acted with no idea of the units
-            self.learned_from = self.batch(rollout, progress)
-            rate = self.config.learning_rate * second_half_decay(progress)
+        if self.knows_the_units:
+            self.learned_from = self.batch(rollout, progress) if batch is None else batch
+            rate = self._learning_rate * second_half_decay(progress)
             figures = self._update(self.learned_from, rate)
         if self.scales:
             rows = -1, self.spec.inputs

@@ -1,6 +1,6 @@
 """The recurrent agent's settings."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -19,6 +19,21 @@ CORES: dict[str, Route] = {
 }
 
 
+class Pace(NamedTuple):
+    """How fast the agent learns, and how far it looks ahead."""
+
+    learning_rate: float
+    discount: float
+    lam: float
+    near_weight: float
+
+
+USUAL = Pace(learning_rate=0.003, discount=0.97, lam=0.8, near_weight=0.5)
+# A body has momentum: what gains most in the next few steps is a lunge that ends in a fall.
+FOR_BODIES = Pace(learning_rate=0.0015, discount=0.99, lam=0.95, near_weight=0)
+BODY_CONTROLS = range(3, 65)  # with more, credit is spread too thin to wait for
+
+
 class ActorCriticConfig(AgentConfig):
     """A recurrent actor-critic whose weights are shared by all lanes and persist."""
 
@@ -31,6 +46,10 @@ class ActorCriticConfig(AgentConfig):
     """Units in the core."""
     gate: Gate = "learned"
     """The reinstatement gate: one per unit, one for all units, or held open or closed."""
+    resumes: bool = False
+    """Begin a visit in the recalled cell state, as well as reinstating it through the gate."""
+    write_gradient: int = Field(0, ge=0, le=10_000)
+    """Send a read's gradient back through so many last steps of the visit that wrote the entry."""
     forget_bias: float | None = None
     """Initial bias of the forget gate. Unset: spread over the units, for all time scales."""
     layers: bool = True
@@ -51,21 +70,23 @@ class ActorCriticConfig(AgentConfig):
     rollout: PositiveInt | None = None
     """Steps between updates. Unset: 128; or without `layers`, a visit if its length is fixed and
     at most 100, else 32."""
-    learning_rate: PositiveFloat = 0.003
-    """The step size, decayed to zero over the second half of the run."""
-    discount: float = Field(0.97, ge=0, le=1)
-    """Discount of the return, which runs to the end of the visit."""
-    lam: float = Field(0.8, ge=0, le=1)
-    """Lambda of generalised advantage estimation."""
-    near_weight: NonNegativeFloat = 0.5
-    """Weight, beside the usual advantage, of that of a second, near-sighted critic. 0 is none."""
+    learning_rate: PositiveFloat | None = None
+    """The step size, decayed to zero over the second half of the run. Unset: 0.003, or 0.0015 for
+    a body, which is a task with 3 to 64 continuous controls."""
+    discount: float | None = Field(None, ge=0, le=1)
+    """Discount of the return, which runs to the end of the visit. Unset: 0.97; for a body 0.99."""
+    lam: float | None = Field(None, ge=0, le=1)
+    """Lambda of generalised advantage estimation. Unset: 0.8; for a body 0.95."""
+    near_weight: NonNegativeFloat | None = None
+    """Weight, beside the usual advantage, of that of a second, near-sighted critic; 0 is none.
+    Unset: 0.5; for a body 0."""
     near_discount: float = Field(0.5, ge=0, le=1)
     """That critic's discount."""
     value_weight: NonNegativeFloat = 0.5
     """Weight of the critic's squared error."""
     entropy: NonNegativeFloat = 0.05
-    """Weight of the entropy bonus, decayed to zero over the run. With `layers`, the entropy of
-    continuous actions is a mean over them."""
+    """Weight of the entropy bonus, decayed to zero over the run. With `layers`, that of continuous
+    actions is divided by the square root of their number."""
     entropy_floor: float = Field(0.2, ge=0, le=1)
     """Discrete actions: add weight to entropy while it is below this share of its greatest value.
     The share falls to zero over the run."""
@@ -85,6 +106,10 @@ class ActorCriticConfig(AgentConfig):
     """Groups of lanes in each pass, or one for each lane if they are fewer."""
     ppo_clip: PositiveFloat = 0.2
     """How far PPO lets the probability ratio move from 1."""
+
+    def pace(self, spec: Spec) -> Pace:
+        unset = FOR_BODIES if spec.controls in BODY_CONTROLS else USUAL
+        return unset._replace(**self.model_dump(include=set(Pace._fields), exclude_none=True))
 
     def rollout_steps(self, spec: Spec) -> int:
         if self.layers:

@@ -37,6 +37,9 @@ class Agent(ABC):
     def act(self, view: View) -> Array:
         """An action for every lane."""
 
+    def remember(self, step: Step) -> None:
+        """Write to memory, before the step is given its intrinsic reward."""
+
     @abstractmethod
     def observe(self, step: Step, signal: Array, view: View) -> None:
         """What came of it: the step, the reward to train on, and the next view."""

@@ -51,7 +51,10 @@ def _values(q: Array, grid: Grid, discount: float, path: Path) -> None:
             )
             for cell in np.flatnonzero(live & (np.ptp(table, 1) > 0) & (not grid.config.permute)):
                 y, x = divmod(cell, layout.marks.shape[1])
-                down, across = STEPS[table[cell].argmax()]
+                action = table[cell].argmax()
+                if grid.config.stay and action == table.shape[1] - 1:
+                    continue
+                down, across = STEPS[action]
                 arrow = x - 0.2 * across, y - 0.2 * down, 0.3 * across, 0.3 * down
                 axes.arrow(*arrow, head_width=0.1, color="black")
             axes.set_title(title)

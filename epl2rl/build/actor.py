@@ -19,7 +19,7 @@ from epl2rl.nets.fused import FusedTape
 from epl2rl.nets.muon import Muon
 from epl2rl.nets.network import Network
 from epl2rl.nets.recurrent import Recurrent
-from epl2rl.nets.scales import Scales
+from epl2rl.nets.scales import Scales, scaled_width
 from epl2rl.nets.seeding import torch_seeded
 from epl2rl.nets.tape import Tape
 from epl2rl.nets.torch_adam import TorchAdam
@@ -31,7 +31,7 @@ def build_actor(
 ) -> tuple[ActorCritic, nn.ModuleDict]:
     """The agent, and the modules that hold its weights."""
     own = _own(config)
-    critics = _critics(config)
+    critics = _critics(config, arena)
     network = new_network(config, arena)
     memory = build_memory_policy(config, arena, own.route, own.hidden, config.memory.learned_keys)
     modules = nn.ModuleDict({"policy": network})
@@ -45,10 +45,14 @@ def build_actor(
     if own.normalise:
         modules["scales"] = scales = Scales(arena.spec, len(critics))
     modules.train(learns)
+    recurrent = Recurrent(_tape(config, arena, network), memory)
+    if learns and own.write_gradient and own.route == "gate":
+        inputs = scaled_width(arena.spec) if own.normalise else arena.spec.inputs
+        recurrent.rehearse(inputs, steps=own.write_gradient + 1)
     agent = ActorCritic(
         own,
         spec=arena.spec,
-        recurrent=Recurrent(_tape(config, arena, network), memory),
+        recurrent=recurrent,
         critics=critics,
         rng=rng,
         scales=scales,
@@ -64,11 +68,12 @@ def new_network(config: Config, arena: Arena, generation: int = 0) -> Network:
         network = build_network(
             own,
             spec=arena.spec,
-            heads=heads_of(own, arena.spec, _critics(config)),
+            heads=heads_of(own, arena.spec, _critics(config, arena)),
             context=core_context(config, arena, own.route, own.hidden),
             reads=config.task.parts if own.route == "gate" else 0,
             fused=own.fused and config.device == "cpu",
         )
+    network.resumes = own.resumes and own.core == "eplstm" and config.task.parts == 1
     return network.to(config.device)
 
 
@@ -93,8 +98,8 @@ def _own(config: Config) -> ActorCriticConfig:
     return config.agent
 
 
-def _critics(config: Config) -> list[Critic]:
-    return critics_of(_own(config), has_bonus=config.reward.kind != "extrinsic")
+def _critics(config: Config, arena: Arena) -> list[Critic]:
+    return critics_of(_own(config), arena.spec, config.reward.kind)
 
 
 def _loss(name: str, arena: Arena, hidden: int) -> Loss:

@@ -13,7 +13,7 @@ from epl2rl.build.memory import WRITE_RULES
 from epl2rl.build.sizes import bytes_needed, check_machine
 from epl2rl.build.stream import build_task, real_classes
 from epl2rl.build.system import Misfit, build
-from epl2rl.config import FOR_SHAPING, Config
+from epl2rl.config import Config
 from epl2rl.memory.eviction import RULES
 from epl2rl.rewards.features import layouts
 from epl2rl.rewards.learned_config import LearnedConfig
@@ -151,6 +151,12 @@ def _check_agent(config: Config, spec: Spec) -> None:
         raise InputError("memory.learned_keys trains through the gate; use agent.core eplstm")
     if config.memory.learned_keys and config.memory.k < 2:
         raise InputError("memory.learned_keys needs memory.k of 2 or more; one has no gradient")
+    if agent.write_gradient and (config.task.parts, config.memory.k, config.memory.stores) != (
+        1,
+        1,
+        "c",
+    ):
+        raise InputError("agent.write_gradient needs one cue to a task, memory.k 1 and stores c")
     if agent.encoder and not agent.layers and not spec.observation:
         raise InputError("agent.encoder: this task has no observation to encode")
     if agent.generations > 1 and not config.trains_reward:
@@ -159,8 +165,12 @@ def _check_agent(config: Config, spec: Spec) -> None:
 
 def _check_reward(config: Config, spec: Spec) -> None:
     agent, reward = config.agent, config.reward
-    if reward.kind in ("count", "rnd", "icm") and not spec.observation:
+    if reward.kind in ("rnd", "icm") and not spec.observation:
         raise InputError(f"reward.kind {reward.kind} needs observations, and this task has none")
+    if reward.kind == "foresight" and agent.restarts:
+        raise InputError("reward.kind foresight prices a stored cell; use agent.kind recurrent")
+    if getattr(reward, "per", None) == "task" and config.task.parts > 1:
+        raise InputError("reward.per task needs one cue to a task; these never come back whole")
     if not isinstance(reward, LearnedConfig):
         return
     if reward.memory and not reward.history:
@@ -168,21 +178,15 @@ def _check_reward(config: Config, spec: Spec) -> None:
     if reward.load:
         return
     if isinstance(agent, ActorCriticConfig):
-        for name, plain in FOR_SHAPING.items():
-            if getattr(agent, name) != plain:
-                raise InputError(
-                    f"shaping differentiates one plain step; use {plain} for agent.{name}"
-                )
-        if config.memory.learned_keys:
-            raise InputError("shaping differentiates one plain step, without memory.learned_keys")
-    elif not isinstance(agent, LearnerConfig):
+        return
+    if not isinstance(agent, LearnerConfig):
         raise InputError(
             f"a reward cannot be learned through agent.kind {agent.kind}, whose updates have no "
             "gradient; train it with actor-critic, then pass that run as reward.load"
         )
-    elif agent.recall:
+    if agent.recall:
         raise InputError("a reward is learned by teaching fresh learners; set agent.recall false")
-    elif agent.rollout <= agent.update_every:
+    if agent.rollout <= agent.update_every:
         raise InputError("agent.rollout must exceed agent.update_every, or no update is judged")
 
 
@@ -197,7 +201,13 @@ def _check_loaded(reward: LearnedConfig, spec: Spec) -> None:
 
 
 def check_same_reward(reward: RewardConfig, trained: RewardConfig) -> None:
-    differing = [name for name in REWARD_SHAPE if getattr(trained, name) != getattr(reward, name)]
+    differing = [name for name in REWARD_SHAPE if _shape(trained, name) != _shape(reward, name)]
     if differing:
         flags = " ".join(f"--reward.{name}={getattr(trained, name)}" for name in differing)
         raise InputError(f"reward.load: that reward needs {flags}")
+
+
+def _shape(reward: RewardConfig, name: str) -> object:
+    """A loaded reward's scale is 1 where it is unset."""
+    value = getattr(reward, name)
+    return 1.0 if value is None else value

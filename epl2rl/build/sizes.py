@@ -6,7 +6,9 @@ from numpy.random import default_rng
 from epl2rl import machine
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.config import Config
+from epl2rl.rewards.counts import COUNTED_TASKS, counted_places
 from epl2rl.rewards.learned_config import LearnedConfig
+from epl2rl.rewards.reward import CountConfig
 from epl2rl.schema import InputError
 from epl2rl.tasks import Task
 
@@ -41,9 +43,13 @@ def bytes_needed(config: Config, task: Task, task_lanes: int, lanes: int) -> flo
     networks = [config.reward.hidden] if isinstance(config.reward, LearnedConfig) else []
     if isinstance(agent, ActorCriticConfig):
         networks.append(agent.hidden)
+        per_lane += entries * agent.write_gradient * (spec.inputs + spec.actions)
         shared += 4 * agent.encoder * (spec.observation + 5 * agent.hidden)
     else:
         per_lane += agent.floats_per_lane(spec, entries)
+    if isinstance(config.reward, CountConfig):
+        by_task = config.reward.per == "task"
+        per_lane += counted_places(spec, by_task) * (1 + by_task * min(visits, COUNTED_TASKS))
     for hidden in networks:
         per_lane += steps * (10 * hidden + 5 * spec.inputs)  # the tape
         shared += 14 * (spec.inputs + hidden) * 5 * hidden  # the weights and their gradients

@@ -18,10 +18,12 @@ from epl2rl.tasks import Stream, Task
 from epl2rl.tasks.bandits import (
     Bandit,
     BanditConfig,
+    BarcodeConfig,
     BernoulliConfig,
     ClassesConfig,
     CompositionalBandit,
     CompositionalConfig,
+    SureArmBandit,
     UniformBandit,
 )
 from epl2rl.tasks.choice import ChoiceConfig, ContextualChoice
@@ -65,6 +67,8 @@ def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = Fa
             return KeyToDoor(config, lanes, rng)
         case PointRobotConfig():
             return PointRobot(config, lanes)
+        case BarcodeConfig() if config.sure:
+            return SureArmBandit(config, lanes, rng)
         case BanditConfig():
             return Bandit(config.arms, config.pulls, lanes, rng)
         case CompositionalConfig():

@@ -7,7 +7,6 @@ import torch
 from numpy.random import Generator, default_rng
 from torch import nn
 
-from epl2rl import plugins
 from epl2rl.agents.actor_critic import ActorCritic
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.agents.agent import Agent
@@ -17,24 +16,16 @@ from epl2rl.agents.restarting import Restarting
 from epl2rl.agents.subgoal import Subgoal, SubgoalConfig
 from epl2rl.agents.tabular import Tabular, TabularConfig
 from epl2rl.build.actor import build_actor, new_network
-from epl2rl.build.memory import Arena, build_dictionary, build_memory_policy, core_context
-from epl2rl.build.stream import Weights, build_stream, class_embeddings, seeds, torch_seed, under
+from epl2rl.build.memory import Arena, build_dictionary
+from epl2rl.build.reward import build_reward, build_unit
+from epl2rl.build.stream import Weights, build_stream, class_embeddings, seeds, under
 from epl2rl.config import Config
 from epl2rl.nets.adam import Adam
-from epl2rl.nets.cell import EpLSTMCell
-from epl2rl.nets.fused import FusedTape
-from epl2rl.nets.memory_policy import Route
-from epl2rl.nets.network import Network
-from epl2rl.nets.recurrent import Recurrent
-from epl2rl.nets.seeding import torch_seeded
-from epl2rl.nets.tape import Tape
-from epl2rl.nets.torch_tape import TorchTape
+from epl2rl.nets.muon import Muon
 from epl2rl.rewards.counts import Counts
-from epl2rl.rewards.curiosity import Curiosity, Icm, Rnd
-from epl2rl.rewards.features import layouts
+from epl2rl.rewards.curiosity import Curiosity
 from epl2rl.rewards.learned import LearnedReward
-from epl2rl.rewards.learned_config import LearnedConfig
-from epl2rl.rewards.reward import CountConfig, CuriosityConfig, OwnRewardConfig, Reward
+from epl2rl.rewards.reward import Reward
 from epl2rl.runs.state import restore
 from epl2rl.schema import InputError
 from epl2rl.tasks import Stream, Task
@@ -63,6 +54,8 @@ def build(
             for name, embeddings in classes.items():
                 store.register_buffer(name, torch.tensor(embeddings))
         load_weights(system.modules, weights)
+        if isinstance(system.update, Teaching) and config.steps:
+            system.untrained = system.weights()
         on_failure.pop_all()
     return system
 
@@ -80,39 +73,46 @@ def load_weights(modules: nn.ModuleDict, weights: Weights) -> None:
 
 def _system(config: Config, stream: Stream, evaluating: bool) -> System:
     arena = Arena(stream.spec, stream.cues, stream.lanes)
-    steps = config.agent.rollout_steps(stream.spec)
-    reward = _reward(config, arena, steps, default_rng(seeds(config, "reward", evaluating)))
     rng = default_rng(seeds(config, "agent", evaluating))
-    agent: Agent
+    actor, modules = None, nn.ModuleDict()
     if isinstance(config.agent, ActorCriticConfig):
-        agent, modules = build_actor(config, arena, rng, learns=not evaluating)
-    else:
-        agent, modules = _learner(config, arena, stream.task, reward, rng), nn.ModuleDict()
+        actor, modules = build_actor(config, arena, rng, learns=not evaluating)
+    reward_rng = default_rng(seeds(config, "reward", evaluating))
+    reward = build_reward(config, arena, reward_rng, actor)
+    agent = actor or _learner(config, arena, stream.task, reward, rng)
     if isinstance(reward, LearnedReward):
         modules["reward"] = reward.recurrent.network
-    taught = config.agent.restarts and isinstance(reward, LearnedReward)
     update: Update = Plain(agent, reward)
-    if evaluating and not config.agent.restarts:
+    if evaluating and actor:
         update = Plain(None, None)
         reward = reward if isinstance(reward, LearnedReward | Counts) else None  # else untrained
     elif config.trains_reward and not evaluating:
         assert isinstance(reward, LearnedReward)
         update = _meta_update(config, arena, agent, reward)
-    return System(stream, agent, reward, update, steps, taught, modules)
+    return System(
+        stream=stream,
+        agent=agent,
+        reward=reward,
+        update=update,
+        rollout_steps=config.agent.rollout_steps(stream.spec),
+        unit=build_unit(config),
+        taught=config.agent.restarts and isinstance(reward, LearnedReward),
+        modules=modules,
+    )
 
 
 def _meta_update(config: Config, arena: Arena, agent: Agent, reward: LearnedReward) -> Update:
     if isinstance(agent, Learner):
         return Teaching(agent, reward)
-    assert isinstance(agent, ActorCritic) and isinstance(agent.optimiser, Adam)
-    adam, recurrent = agent.optimiser, agent.recurrent
+    assert isinstance(agent, ActorCritic) and isinstance(agent.optimiser, Adam | Muon)
+    optimiser, recurrent = agent.optimiser, agent.recurrent
 
     def renew(generation: int) -> None:
         recurrent.network.load_state_dict(new_network(config, arena, generation).state_dict())
-        adam.reset(np.arange(1))
+        optimiser.reset(np.arange(1))
         recurrent.memory.forget(np.arange(arena.lanes))
 
-    return Shaping(agent, adam, reward, renew)
+    return Shaping(agent, optimiser, reward, renew)
 
 
 def _learner(
@@ -136,35 +136,3 @@ def _learner(
     if own.recall:
         agent.memory = agent.dictionary = build_dictionary(config, arena, agent.knowledge.shape[1])
     return agent
-
-
-def _reward(config: Config, arena: Arena, steps: int, rng: Generator) -> Reward | None:
-    own, spec, lanes = config.reward, arena.spec, arena.lanes
-    match own:
-        case CountConfig():
-            return Counts(spec, lanes, own.scale)
-        case CuriosityConfig():
-            kind = Rnd if own.kind == "rnd" else Icm
-            return kind(own, spec, lanes, config.agent.restarts, rng)
-        case OwnRewardConfig():
-            with torch_seeded(torch_seed(config, "reward")):
-                return plugins.find(own.kind)(spec, lanes, rng, **own.options)
-        case LearnedConfig():
-            return LearnedReward(own, spec, lanes, _reward_network(config, own, arena, steps))
-    return None
-
-
-def _reward_network(config: Config, own: LearnedConfig, arena: Arena, steps: int) -> Recurrent:
-    route: Route = "gate" if own.memory else "none"
-    seen, features = layouts(arena.spec, own.sees_action)
-    inputs = seen.width + core_context(config, arena, route, own.hidden)
-    reads = config.task.parts if own.memory else 0
-    with torch_seeded(torch_seed(config, "weights", 0)):
-        core = EpLSTMCell(inputs, own.hidden, reads, forget_bias=own.forget_bias)
-        network = Network(core, own.hidden, features.outputs).to(config.device)
-    tape: Tape
-    if config.device == "cpu":
-        tape = FusedTape(network, arena.lanes, steps)
-    else:
-        tape = TorchTape(network, arena.lanes)
-    return Recurrent(tape, build_memory_policy(config, arena, route, own.hidden))

@@ -39,6 +39,8 @@ def train(args: Namespace, overrides: dict[str, Any]) -> None:
     done = api.train(args.source, overrides, out=args.out, trust_code=args.trust_code)
     result = done.result
     tables.print_scores({"agent": result, **result["references"]})
+    if (paths := done.path / "figures" / "occupancy.png").exists():
+        print(f"Where the agent goes: {paths}")
     speed = f"{result['train_seconds']:.1f} s ({result['steps_per_second']:,.0f} a second)"
     print(f"{result['env_steps']:,} steps in {speed}. Results and figures: {done.path}")
 

@@ -50,6 +50,8 @@ def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     curves = zip(*(scores[f"{name}_by_exposure"][:MOST_EXPOSURES] for scores in columns.values()))
     rows = [[n, *(_number(x) for x in row)] for n, row in enumerate(curves)]
     means = {"all": name, "first return": "return_first", "repeat return": "return_repeat"}
+    if name != "return":
+        means["mean return"] = "return"
     means |= {"first success": "success_first", "repeat success": "success_repeat"}
     for title, key in means.items():
         if key in first:

@@ -1,5 +1,6 @@
 """The tape for the epLSTM cell on a CPU. It keeps its gates, so going back needs no second pass."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -39,6 +40,7 @@ class Pass:
             rows=_aligned(steps, lanes, rows),
             gates=_aligned(steps, lanes, gates),
             squashed=_aligned(steps, lanes, gates - 4 * hidden),
+            resumed=_aligned(steps, lanes, hidden if network.resumes else 0),
             fresh=np.zeros((steps, lanes), bool),
             h=_aligned(steps + 1, lanes, hidden),
             c=_aligned(steps + 1, lanes, hidden),
@@ -65,14 +67,37 @@ class Pass:
     def with_gradients(self, steps: int, x: Tensor | None, recalled: Tensor | None) -> Unrolled:
         """The first `steps`, as the result of the weights, and of `x` and `recalled` if given."""
         weight = self._cell.matrix()
-        hidden, outputs = _Unroll.apply(self, steps, weight, self._head(), x, recalled)
+        hidden, outputs, _ = _Unroll.apply(self, steps, weight, self._head(), x, recalled)
         if self._network.top is not None:
             outputs = self._network.read_out(hidden, x)
         return Unrolled(hidden, outputs)
 
+    def last_cell(self, steps: int, x: Tensor | None) -> Tensor:
+        return _Unroll.apply(self, steps, self._cell.matrix(), self._head(), x, None)[2]
+
+    def run(self, frames: Frame, recalled: Tensor | None) -> Tensor | None:
+        """Go forward under the current weights. Returns the encoder's features, if there is one."""
+        self.take_weights()
+        x = None if self._network.encoder is None else self._network.encode(frames.inputs)
+        kernels.forward(
+            x=frames.inputs if x is None else x.detach().numpy(),
+            context=frames.context,
+            recalled=frames.recalled if recalled is None else recalled.detach().numpy(),
+            fresh=frames.fresh,
+            weight=self.weight,
+            head=self.head,
+            kept=self.kept,
+            first=0,
+        )
+        return x
+
     def backward(
-        self, steps: int, d_hidden: Array, d_outputs: Array, x_width: int, to_recalled: bool
+        self, steps: int, incoming: Sequence[Tensor | None], x_width: int, to_recalled: bool
     ) -> Gradients:
+        """`incoming` are the gradients of every h, of every output, and of the last c."""
+        d_hidden, d_outputs, d_c = (
+            NOTHING if d is None else d.contiguous().numpy() for d in incoming
+        )
         lanes = self.kept.fresh.shape[1]
         sums = self._sums._replace(
             x=_aligned(steps, lanes, x_width) if x_width else NOTHING,
@@ -82,6 +107,7 @@ class Pass:
             steps=steps,
             d_hidden=d_hidden,
             d_outputs=d_outputs,
+            d_c=np.zeros_like(self.kept.c[0]) if d_c is NOTHING else d_c.copy(),
             kept=self.kept,
             weight=self.weight,
             head=self.head,
@@ -103,19 +129,18 @@ class _Unroll(torch.autograd.Function):
         head: Tensor,
         x: Tensor | None,
         recalled: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
         ctx.run = run
         ctx.steps = steps
         ctx.x_width = 0 if x is None else x.shape[2]
         ctx.to_recalled = recalled is not None
-        hidden = run.kept.h[1 : steps + 1]
-        return torch.from_numpy(hidden), torch.from_numpy(run.kept.outputs[:steps])
+        results = run.kept.h[1 : steps + 1], run.kept.outputs[:steps], run.kept.c[steps]
+        return tuple(map(torch.from_numpy, results))
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        d_hidden, d_outputs = (NOTHING if d is None else d.contiguous().numpy() for d in incoming)
-        d = ctx.run.backward(ctx.steps, d_hidden, d_outputs, ctx.x_width, ctx.to_recalled)
+        d = ctx.run.backward(ctx.steps, incoming, ctx.x_width, ctx.to_recalled)
         wanted = d.weight, d.head, d.x, d.recalled
         return None, None, *(None if own is NOTHING else torch.from_numpy(own) for own in wanted)
 
@@ -207,19 +232,11 @@ class FusedTape(Tape):
             steps = len(self._acting.kept.fresh)
             self._replaying[len(lanes)] = Pass(self.network, steps, len(lanes))
         run = self._replaying[len(lanes)]
-        run.take_weights()
         run.kept.h[0], run.kept.c[0] = (part[lanes] for part in record.start)
-        x = None if self._encoder is None else self.network.encode(frames.inputs)
         if recalled is not None:
-            recalled = recalled[:, lanes].contiguous()
-        kernels.forward(
-            x=frames.inputs if x is None else x.detach().numpy(),
-            context=frames.context,
-            recalled=frames.recalled if recalled is None else recalled.detach().numpy(),
-            fresh=frames.fresh,
-            weight=run.weight,
-            head=run.head,
-            kept=run.kept,
-            first=0,
-        )
-        return run.with_gradients(len(frames.fresh), x, recalled)
+            recalled = recalled.contiguous()
+        return run.with_gradients(len(frames.fresh), run.run(frames, recalled), recalled)
+
+    def stored_after(self, frames: Frame) -> Tensor:
+        run = Pass(self.network, *frames.fresh.shape)
+        return run.last_cell(len(frames.fresh), run.run(frames, None))

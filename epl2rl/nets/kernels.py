@@ -22,6 +22,7 @@ class Activations(NamedTuple):
     rows: Array  # [x, context, h, 1], which the weight multiplies
     gates: Array  # g, i, f, o and each r, after their squashing
     squashed: Array  # tanh(recalled)
+    resumed: Array  # the c that a fresh step starts from; with no columns, that is zero
     fresh: Array
     h: Array  # these two have T + 1 slots, and slot t enters step t
     c: Array
@@ -126,7 +127,7 @@ def _gather(
 
 @in_place_kernel
 def _activate(low: int, high: int, t: int, recalled: Array, kept: Activations) -> None:
-    gates, squashed = kept.gates[t], kept.squashed[t]
+    gates, squashed, resumed = kept.gates[t], kept.squashed[t], kept.resumed[t]
     c, c_next, h_next = kept.c[t], kept.c[t + 1], kept.h[t + 1]
     units = U(c.shape[1])
     i, f, o, r = units, U(2) * units, U(3) * units, U(4) * units  # where each gate's columns start
@@ -140,6 +141,10 @@ def _activate(low: int, high: int, t: int, recalled: Array, kept: Activations) -
             squashed[b, j] = tanh(recalled[b, j])
         for j in range(units):
             c_next[b, j] = keep * gates[b, f + j] * c[b, j] + gates[b, i + j] * gates[b, j]
+        if resumed.shape[1] and kept.fresh[t, b]:
+            for j in range(units):
+                resumed[b, j] = recalled[b, j]
+                c_next[b, j] += gates[b, f + j] * recalled[b, j]
         for read in range(U(0), U(recalled.shape[1]), units):
             for j in range(units):
                 c_next[b, j] += gates[b, r + read + j] * squashed[b, read + j]
@@ -152,21 +157,21 @@ def backward(
     steps: int,
     d_hidden: Array,
     d_outputs: Array,
+    d_c: Array,
     kept: Activations,
     weight: Array,
     head: Array,
     h_weight: Array,
     d: Gradients,
 ) -> tuple[Array, Array]:
-    """From gradients of every step's h and outputs, either of which may be empty, to those of the
-    weight and head, and to `d.x` and `d.recalled`. `h_weight` is scratch."""
+    """From gradients of every h and every output, either of which may be empty, and of the last c,
+    to those of the weight, the head, `d.x` and `d.recalled`. `d_c` and `h_weight` are used up."""
     _, lanes, units = kept.h.shape
     shards = len(d.weight)
     transpose(weight, len(weight) - units - 1, h_weight)
     head_weight = transpose(head, 0, np.empty((head.shape[1], units), np.float32))
     x_weight = transpose(weight, 0, np.empty((weight.shape[1], d.x.shape[2]), np.float32))
     d_h = np.zeros((lanes, units), np.float32)
-    d_c = np.zeros((lanes, units), np.float32)
     ones = np.ones((1, lanes), np.float32)
     if not len(d_outputs):
         d.head[:] = 0
@@ -204,7 +209,7 @@ def _through_cell(
     d_recalled: Array,
 ) -> None:
     """From gradients of a step's h and c to those of its gates' inputs z and the c before it."""
-    gates, squashed = kept.gates[t], kept.squashed[t]
+    gates, squashed, resumed = kept.gates[t], kept.squashed[t], kept.resumed[t]
     c, c_next = kept.c[t], kept.c[t + 1]
     units = U(c.shape[1])
     i, f, o, r = units, U(2) * units, U(3) * units, U(4) * units
@@ -226,9 +231,17 @@ def _through_cell(
                 for j in range(units):
                     slope = ONE - squashed[b, read + j] * squashed[b, read + j]
                     d_recalled[t, b, read + j] = d_c[b, j] * gates[b, r + read + j] * slope
-        for j in range(units):
-            d_c[b, j] *= keep * gates[b, f + j]
-            d_z[b, f + j] = d_c[b, j] * c[b, j] * (ONE - gates[b, f + j])
+        if resumed.shape[1] and kept.fresh[t, b]:
+            for j in range(units):
+                entering = d_c[b, j] * gates[b, f + j]
+                d_z[b, f + j] = entering * resumed[b, j] * (ONE - gates[b, f + j])
+                d_c[b, j] = 0
+                if len(d_recalled):
+                    d_recalled[t, b, j] += entering
+        else:
+            for j in range(units):
+                d_c[b, j] *= keep * gates[b, f + j]
+                d_z[b, f + j] = d_c[b, j] * c[b, j] * (ONE - gates[b, f + j])
 
 
 @in_place_kernel

@@ -75,6 +75,7 @@ class MemoryPolicy:
         context = context_width(route, self._parts, cue_width, hidden)
         recalled = self._parts * hidden if route == "gate" else 0
         self.held = Held(*(np.zeros((lanes, width), np.float32) for width in (context, recalled)))
+        self.nearest = NOBODY  # the slot that each lane of the last read found, or -1
         self.begin()
 
     def begin(self) -> None:
@@ -109,6 +110,7 @@ class MemoryPolicy:
         match[:, STRENGTH] = found.strength
         match[:, HIT] = found.slots[:, 0] >= 0
         if t is not None:
+            self.nearest = found.slots[:, 0]
             self.reads += len(match)
             self.hits += int(np.count_nonzero(match[:, HIT]))
         if self.route == "input":
@@ -126,14 +128,17 @@ class MemoryPolicy:
             raise RunError("memory.write: a rule must give one boolean for each lane")
         return wanted.nonzero()[0]
 
-    def write(self, lanes: Array, cue: Array, hidden: Array, stored: Array) -> None:
+    def write(self, lanes: Array, cue: Array, hidden: Array, stored: Array) -> Array:
+        """Returns the slots."""
         assert self.memory is not None and self.dictionary is not None
         values = hidden if self.dictionary.config.stores == "h" else stored
         if values.shape != hidden.shape:
             raise RunError(f"a core must store [lanes, {hidden.shape[1]}]; got {[*values.shape]}")
         values = np.ascontiguousarray(values, np.float32)
         cues, rows = self._per_part(lanes, cue)
-        self.memory.store(cues, values.repeat(self._parts, 0) if self._parts > 1 else values, rows)
+        if self._parts > 1:
+            values = values.repeat(self._parts, 0)
+        return self.memory.store(cues, values, rows)
 
     def forget(self, lanes: Array) -> None:
         if self.memory is not None and lanes.size:

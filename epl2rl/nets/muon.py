@@ -11,8 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from epl2rl.maths.jit import Array
 from epl2rl.maths.matmul import matmul
-from epl2rl.nets.adam import Adam, diverged
+from epl2rl.nets.adam import EPSILON, Adam, diverged
 from epl2rl.nets.torch_adam import TorchAdam
 
 PACE = 2  # of its steps, against Adam's
@@ -53,6 +54,23 @@ class Muon:
             p[rows].sub_(direction, alpha=PACE * rate * SIZE * max(direction.shape) ** 0.5)
             gradient.zero_()  # so that Adam leaves these rows alone
         return hypot(norm, self.adam.step(rate))
+
+    @torch.no_grad()
+    def sensitivity(self, rate: float) -> list[Array]:
+        """As Adam's. A block's step is taken to be its momentum, scaled to the step's size."""
+        assert isinstance(self.adam, Adam)
+        result = self.adam.sensitivity(rate)
+        flat = {id(p): own for p, own in zip(self.adam.parameters, result)}
+        for (p, rows), momentum in zip(self._blocks, self.momenta):
+            size = float(momentum.square().mean().sqrt()) + EPSILON
+            flat[id(p)].reshape(p.shape)[rows] = PACE * rate * SIZE / size
+        return result
+
+    def reset(self, learners: Array) -> None:
+        assert isinstance(self.adam, Adam)
+        self.adam.reset(learners)
+        for momentum in self.momenta:
+            momentum.zero_()
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

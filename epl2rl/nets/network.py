@@ -42,6 +42,7 @@ class Network(nn.Module):
     where there is a `gain`, the head counts for that times as much, element by element."""
 
     gain: Tensor | None
+    resumes = False  # an LSTM begins a visit with what it recalls as its c
 
     def __init__(
         self,

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from epl2rl.maths.jit import Array
 from epl2rl.nets.memory_policy import Held, MemoryPolicy
 from epl2rl.nets.network import Frame, Unrolled
+from epl2rl.nets.rehearsal import Rehearsal
 from epl2rl.nets.tape import Peek, Record, Tape
 from epl2rl.tasks import Step, View
 
@@ -14,11 +16,12 @@ from epl2rl.tasks import Step, View
 class Recurrent:
     """`inputs` and `cue` always have a row for every lane, and `lanes` are in ascending order."""
 
-    saved = ("tape", "memory")
+    saved = ("tape", "memory", "rehearsal")
 
     def __init__(self, tape: Tape, memory: MemoryPolicy) -> None:
         self.tape = tape
         self.memory = memory
+        self.rehearsal: Rehearsal | None = None
         self.network = tape.network
         self._layered = tape.network.top is not None
         self._all = np.arange(tape.lanes)
@@ -28,6 +31,15 @@ class Recurrent:
         """A rollout starts."""
         self.tape.begin()
         self.memory.begin()
+        if self.rehearsal:
+            self.rehearsal.begin()
+
+    def rehearse(self, inputs: int, steps: int) -> None:
+        """From now on, send each read's gradient into the last `steps` before its write."""
+        assert self.memory.dictionary is not None
+        rows = np.zeros((self.tape.lanes, inputs), np.float32)
+        example = self._frame(rows, self.memory.held, self._never)
+        self.rehearsal = Rehearsal(example, self.memory.dictionary.capacity, steps)
 
     def _frame(self, inputs: Array, held: Held, fresh: Array) -> Frame:
         if self._layered and held.context.size:  # so that the top layer sees it too
@@ -36,9 +48,15 @@ class Recurrent:
 
     def step(self, inputs: Array, view: View) -> Array:
         """Read memory where a visit begins, and take one step."""
+        t = len(self.tape.frames)
         if view.starting.size:
-            self.memory.read(view.starting, view.cue, t=len(self.tape.frames))
-        return self.tape.step(self._frame(inputs, self.memory.held, view.fresh))
+            self.memory.read(view.starting, view.cue, t)
+            if self.rehearsal:
+                self.rehearsal.read(t, view.starting, self.memory.nearest)
+        frame = self._frame(inputs, self.memory.held, view.fresh)
+        if self.rehearsal:
+            self.rehearsal.step(frame)
+        return self.tape.step(frame)
 
     def peek(self, inputs: Array, lanes: Array, fresh: Array | None = None) -> Peek:
         """The step that these lanes would take next, with the memories that they hold."""
@@ -50,28 +68,40 @@ class Recurrent:
         held = self.memory.preview(view.starting, view.cue)
         return self.tape.peek(self._frame(inputs, held, view.fresh), self._all).outputs
 
-    def remember(self, outcome: Callable[[Step], Array], step: Step) -> None:
-        """Write where the memory policy says so, and forget where an epoch is over.
+    def begin_again(self, inputs: Array, cue: Array, lanes: Array) -> Array:
+        """The outputs of a first step under these lanes' cues, with memory as it is now."""
+        frame = self._frame(inputs, self.memory.preview(lanes, cue), ~self._never)
+        return self.tape.peek(frame.of(lanes), lanes).outputs
 
-        `outcome` gives the network's inputs after the step.
-        """
+    def remember(self, outcome: Callable[[Step], Array], step: Step) -> None:
+        """Write where the memory policy says so. `outcome` gives the inputs after the step."""
         lanes = self.memory.writers(step)
         if lanes.size:
             self.write(outcome(step), step.before.cue, lanes)
-        self.memory.forget(step.epoch_ending)
 
     def write(self, inputs: Array, cue: Array, lanes: Array) -> None:
         """Show these lanes the outcome of their last actions, and then store their cells."""
         if lanes.size:
             closed = self.peek(inputs, lanes)
-            self.memory.write(lanes, cue, closed.hidden, closed.stored)
+            slots = self.memory.write(lanes, cue, closed.hidden, closed.stored)
+            if self.rehearsal:
+                closing = self._frame(inputs, self.memory.held, self._never)
+                self.rehearsal.wrote(lanes, slots, closing.of(lanes))
 
     def unroll(self) -> Unrolled:
         """This rollout with gradients, before any update."""
+        if self.rehearsal:
+            return self.replay(self.tape.record())
         steps = len(self.tape.frames)
         return self.tape.unroll(self.memory.recalled_with_gradients(steps, afresh=False))
 
     def replay(self, record: Record, lanes: Array | None = None) -> Unrolled:
-        """A recorded rollout under the current weights. With learned keys, it must be this one."""
+        """A recorded rollout under the current weights. It must be this one if its reads have
+        gradients."""
+        lanes = self._all if lanes is None else lanes
+        if self.rehearsal and torch.is_grad_enabled():
+            return self.tape.replay(
+                record, lanes, self.rehearsal.recalled(self.tape, record, lanes)
+            )
         recalled = self.memory.recalled_with_gradients(len(record.frames.fresh), afresh=True)
-        return self.tape.replay(record, self._all if lanes is None else lanes, recalled)
+        return self.tape.replay(record, lanes, None if recalled is None else recalled[:, lanes])

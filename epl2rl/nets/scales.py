@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array, Settled, kernel
+from epl2rl.maths.rewards import origin_and_variance, sums_of
 from epl2rl.nets.encoders import convolved
 from epl2rl.tasks import Spec
 from epl2rl.tasks.inputs import Columns
@@ -77,8 +78,7 @@ class InputScale(nn.Module):
         variance += share * (new_variance - variance) + share * (1 - share) * shift**2
         mean += share * shift
         count += len(inputs)
-        reward = inputs[:, self._columns.reward].astype(float)
-        self.rewarded.numpy()[:] += np.count_nonzero(reward), reward.sum(), reward @ reward
+        self.rewarded.numpy()[:] += sums_of(inputs[:, self._columns.reward])
         self._refresh()
 
     def _refresh(self) -> None:
@@ -86,11 +86,9 @@ class InputScale(nn.Module):
         for start, shape in self._images:  # a convolution needs each channel in one unit
             pixels = variance[start : start + prod(shape)].reshape(-1, shape[2])
             pixels[:] = pixels.mean(0)
-        # Where some steps pay nothing, that is the reward's origin, and the rest give its unit.
-        at, (paying, total, squares) = self._columns.reward, self.rewarded.tolist()
-        if paying:
-            mean[at] *= (paying / float(self.count)) ** 32
-            variance[at] = max((squares - 2 * total * mean[at]) / paying + mean[at] ** 2, 0)
+        if self.rewarded.any():
+            at = self._columns.reward
+            mean[at], variance[at] = origin_and_variance(float(self.count), self.rewarded.numpy())
         # What has never varied is at its mean, and at the limit when it first does.
         deviation = np.sqrt(variance) + 1e-7 * np.abs(mean) + 1e-20
         factor = 1 / deviation if self.count else np.zeros_like(mean)

@@ -78,7 +78,14 @@ class Tape(ABC):
 
     @abstractmethod
     def replay(self, record: Record, lanes: Array, recalled: Tensor | None = None) -> Unrolled:
-        """Some lanes of any rollout under the current weights, valid until the next replay."""
+        """Some lanes of any rollout under the current weights, valid until the next replay.
+
+        `recalled` has only those lanes.
+        """
+
+    @abstractmethod
+    def stored_after(self, frames: Frame) -> Tensor:
+        """What the core would store after `frames` [T, N, ...] that start fresh, with gradients."""
 
     def record(self) -> Record:
         frames = Frame(*(np.array(part) for part in zip(*self.frames)))

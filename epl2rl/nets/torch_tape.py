@@ -46,7 +46,7 @@ class TorchTape(Tape):
     def step(self, frame: Frame) -> Array:
         features, x = self._core_inputs(frame)
         with torch.set_grad_enabled(self._has_graph):
-            carry = self._restarted(self.carry, frame.fresh)
+            carry = self._restarted(self.carry, frame.fresh, frame.recalled)
             self._entered = carry, x
             number = self.first_step + len(self.frames)
             hidden, self.carry = self._step(carry, x, self.network.tensor(frame.recalled), number)
@@ -58,11 +58,12 @@ class TorchTape(Tape):
     def peek(self, frame: Frame, lanes: Array) -> Peek:
         rows = self.network.tensor(lanes)
         with torch.no_grad(), self._not_training():
-            carry = self._restarted(map_carry(lambda leaf: leaf[rows], self.carry), frame.fresh)
+            carry = map_carry(lambda leaf: leaf[rows], self.carry)
+            carry = self._restarted(carry, frame.fresh, frame.recalled)
             features, x = self._core_inputs(frame)
             number = self.first_step + len(self.frames)
             hidden, carry = self._step(carry, x, self.network.tensor(frame.recalled), number)
-            stored = self._stored(hidden, carry)
+            stored = self._stored(hidden, carry).numpy(force=True)
         h = hidden.numpy(force=True)
         return Peek(self._ends.read_out(h, features), h, stored, carry)
 
@@ -85,7 +86,7 @@ class TorchTape(Tape):
         gates = None
         if opening and self.frames[-1].recalled.size:
             gates = opening(*self._entered).numpy(force=True)
-        stored = self._stored(hidden, self.carry)
+        stored = self._stored(hidden, self.carry).numpy(force=True)
         return Latest(self._outputs[-1], hidden.numpy(force=True), stored, gates)
 
     def unroll(self, recalled: Tensor | None = None) -> Unrolled:
@@ -100,33 +101,51 @@ class TorchTape(Tape):
         played = self._all if self._is_noisy else lanes  # noise depends on the batch's shape
         rows = network.tensor(played)
         frames = record.frames.of(played)
-        recalled = network.tensor(frames.recalled) if recalled is None else recalled[:, rows]
+        held = network.tensor(frames.recalled)
+        if recalled is not None:
+            everyone = len(played) > len(lanes)
+            held = held.index_copy(1, network.tensor(lanes), recalled) if everyone else recalled
         carry = map_carry(lambda leaf: leaf[rows], record.start)
         features = network.encode(frames.inputs)
         x = torch.cat([features, network.tensor(frames.context)], -1)
         if hasattr(self._core, "unroll") and not self._is_noisy:
-            hidden = self._core.unroll(carry, x, recalled, network.tensor(frames.fresh))
+            hidden = self._core.unroll(carry, x, held, network.tensor(frames.fresh))
         else:
-            steps = []
-            for t, (x_t, recalled_t) in enumerate(zip(x, recalled)):
-                carry = self._restarted(carry, frames.fresh[t])
-                h, carry = self._step(carry, x_t, recalled_t, record.first_step + t)
-                steps.append(h)
-            hidden = torch.stack(steps)
+            hidden, _ = self._steps(carry, x, held, frames.fresh, record.first_step)
         if len(played) > len(lanes):
             hidden = hidden[:, network.tensor(lanes)]
             features = features[:, network.tensor(lanes)]
         return Unrolled(hidden, network.read_out(hidden, features))
+
+    def stored_after(self, frames: Frame) -> Tensor:
+        network = self.network
+        x = torch.cat([network.encode(frames.inputs), network.tensor(frames.context)], -1)
+        start = network.initial(frames.fresh.shape[1])
+        with self._not_training():
+            hidden, carry = self._steps(start, x, network.tensor(frames.recalled), frames.fresh, 0)
+        return self._stored(hidden[-1], carry)
+
+    def _steps(
+        self, carry: Carry, x: Tensor, recalled: Tensor, fresh: Array, first: int
+    ) -> tuple[Tensor, Carry]:
+        steps = []
+        for t, (x_t, recalled_t) in enumerate(zip(x, recalled)):
+            carry = self._restarted(carry, fresh[t], recalled_t)
+            h, carry = self._step(carry, x_t, recalled_t, first + t)
+            steps.append(h)
+        return torch.stack(steps), carry
 
     def _core_inputs(self, frame: Frame) -> tuple[Array, Tensor]:
         """The encoder's features, and those with the context. They carry no gradient."""
         features = self._ends.encode(frame.inputs)
         return features, self.network.tensor(np.concatenate([features, frame.context], 1))
 
-    def _restarted(self, carry: Carry, fresh: Array) -> Carry:
+    def _restarted(self, carry: Carry, fresh: Array, recalled: Array | Tensor) -> Carry:
         if not fresh.any():
             return carry
         initial = self.network.initial(len(fresh))
+        if self.network.resumes:
+            initial = initial[0], self.network.tensor(recalled)
         if fresh.all():
             return initial
         where = self.network.tensor(fresh)
@@ -140,9 +159,8 @@ class TorchTape(Tape):
         with torch_seeded(self._seed + number, self._device):
             return self._core.step(carry, x, recalled)
 
-    def _stored(self, hidden: Tensor, carry: Carry) -> Array:
-        stored = self._core.stored(carry) if hasattr(self._core, "stored") else hidden
-        return stored.numpy(force=True)
+    def _stored(self, hidden: Tensor, carry: Carry) -> Tensor:
+        return self._core.stored(carry) if hasattr(self._core, "stored") else hidden
 
     @cached_property
     def _is_noisy(self) -> bool:

@@ -6,7 +6,7 @@ from epl2rl.schema import InputError, unknown
 
 PRESETS = Path(__file__).parent
 STUDIES = PRESETS / "studies"
-DEFAULT = "water-maze"
+DEFAULT = "treasure"
 
 
 def describe(shelf: Path) -> dict[str, str]:

@@ -44,9 +44,16 @@ class Curiosity(Reward):
     FIXED = 0  # the first networks, which are never trained
 
     def __init__(
-        self, config: CuriosityConfig, spec: Spec, lanes: int, restarts: bool, rng: Generator
+        self,
+        config: CuriosityConfig,
+        scale: float,
+        spec: Spec,
+        lanes: int,
+        restarts: bool,
+        rng: Generator,
     ) -> None:
         self.config, self.spec, self.restarts, self.rng = config, spec, restarts, rng
+        self._scale = scale
         self._learners = lanes if restarts else 1
         self._nets = [LaneMLP(self._learners, widths, rng) for widths in self.widths()]
         self.nets = nn.ModuleList(self._nets)
@@ -85,7 +92,7 @@ class Curiosity(Reward):
         self._seen.append(Transitions(*(x.reshape(self._learners, -1, x.shape[1]) for x in parts)))
         if self.deferred:
             return 0 * step.reward
-        return self.config.scale * self.surprise(self._seen[-1]).ravel()
+        return self._scale * self.surprise(self._seen[-1]).ravel()
 
     def learn(self, rollout: Rollout) -> None:
         met = Transitions(*(np.concatenate(part, 1) for part in [*zip(*self._seen)][:3]))
@@ -104,7 +111,7 @@ class Curiosity(Reward):
     def _train(self, met: Transitions, own: Array) -> Array:
         surprise = self.surprise(met, own / own.sum(1, np.float32, keepdims=True))
         self.optimiser.step(self.config.learning_rate)
-        return self.config.scale * surprise
+        return self._scale * surprise
 
 
 class Rnd(Curiosity):
@@ -115,9 +122,15 @@ class Rnd(Curiosity):
     DISCOUNT = 0.99
 
     def __init__(
-        self, config: CuriosityConfig, spec: Spec, lanes: int, restarts: bool, rng: Generator
+        self,
+        config: CuriosityConfig,
+        scale: float,
+        spec: Spec,
+        lanes: int,
+        restarts: bool,
+        rng: Generator,
     ) -> None:
-        super().__init__(config, spec, lanes, restarts, rng)
+        super().__init__(config, scale, spec, lanes, restarts, rng)
         self._target, self._predictor = self._nets
         self.observed = Moments(self._learners, spec.observation)
         self.returns, self.running = Moments(self._learners, 1), np.zeros(lanes)

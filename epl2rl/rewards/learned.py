@@ -38,7 +38,10 @@ class LearnedReward(Reward):
 
     saved = ("recurrent", "optimiser", "final", "counts")
 
-    def __init__(self, config: LearnedConfig, spec: Spec, lanes: int, recurrent: Recurrent) -> None:
+    def __init__(
+        self, config: LearnedConfig, scale: float, spec: Spec, lanes: int, recurrent: Recurrent
+    ) -> None:
+        self.scale = scale
         self.config = config
         self.spec = spec
         self.recurrent = recurrent
@@ -49,7 +52,9 @@ class LearnedReward(Reward):
             head[:, : self._at.width] = 0
             head[-1, self._at.reward] = config.extrinsic_start
         self.optimiser = Adam(recurrent.network.parameters(), config.clip)
-        self.counts = Counts(spec, lanes, 1.0) if config.novelty else None
+        self.counts = None
+        if config.novelty:
+            self.counts = Counts(spec, lanes, scale=1.0)
         self.final = np.zeros((lanes, spec.inputs), np.float32)  # the last step's own inputs
         self._bootstrap = Bootstrap(recurrent, columns=slice(-1, None))
         self._ends = "visit_end" if config.objective == "visit" else "episode_end"
@@ -88,7 +93,8 @@ class LearnedReward(Reward):
             fresh = None if self.config.history else self._always
             self._bootstrap.cut(self._inputs(step.going_on), cut, fresh)
         self.recurrent.remember(self._outcome, step)
-        return self.config.scale * np.arctan(product)
+        self.recurrent.memory.forget(step.epoch_ending)
+        return self.scale * np.arctan(product)
 
     def scored(self, rollout: Rollout) -> Scored:
         config, after = self.config, self._view(rollout.after)
@@ -108,7 +114,7 @@ class LearnedReward(Reward):
         config, at, tensor = self.config, self._at, self.recurrent.network.tensor
         coefficients, predicting, value = unrolled.outputs.split([at.width, at.observation, 1], -1)
         features = tensor(scored.features)
-        intrinsic = config.scale * (coefficients * features).sum(-1).arctan()
+        intrinsic = self.scale * (coefficients * features).sum(-1).arctan()
         value_loss = (tensor(scored.returns) - value[..., 0]).square().mean()
         prediction = prediction_loss(
             predicting,

@@ -4,15 +4,16 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from epl2rl.rewards.reward import RewardConfig
+from epl2rl.rewards.reward import BonusConfig
 
 
-class LearnedConfig(RewardConfig):
+class LearnedConfig(BonusConfig):
     """A recurrent reward network. It shapes a recurrent agent, and teaches one that restarts."""
 
     kind: Literal["learned"] = "learned"
-    scale: PositiveFloat = 1.0
-    """The reward is scale x arctan of the network's output."""
+    scale: PositiveFloat | None = None
+    """The reward is scale x arctan of the network's output. Unset: 1 if it teaches or is loaded,
+    and in shaping a tenth of 1 - agent.discount."""
     hidden: int = Field(64, ge=1, le=8192)
     """Units in the reward network."""
     memory: bool = True
@@ -25,8 +26,9 @@ class LearnedConfig(RewardConfig):
     """Show it the count bonus of each transition."""
     forget_bias: float = 3.0
     """Initial bias of its forget gate."""
-    extrinsic_start: float = 0.0
-    """Start as arctan of this times the extrinsic reward. With 0 it starts near nothing."""
+    extrinsic_start: float | None = None
+    """Start as arctan of this times the extrinsic reward; with 0, near nothing. Unset: 1.5 if it
+    teaches, and 0 if it shapes."""
     load: str | None = None
     """A run folder whose trained reward to use, frozen."""
     learning_rate: PositiveFloat = 0.006

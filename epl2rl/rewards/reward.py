@@ -13,7 +13,7 @@ from epl2rl.tasks.rollout import Rollout
 
 class RewardConfig(Section):
     kind: str
-    """extrinsic, count, rnd, icm, learned, or your own as module:factory."""
+    """extrinsic, foresight, count, rnd, icm, learned, or your own as module:factory."""
 
 
 class ExtrinsicConfig(RewardConfig):
@@ -22,15 +22,31 @@ class ExtrinsicConfig(RewardConfig):
     kind: Literal["extrinsic"] = "extrinsic"
 
 
+class ForesightConfig(RewardConfig):
+    """At a visit's end, the learned worth of what it leaves in memory."""
+
+    kind: Literal["foresight"] = "foresight"
+    scale: NonNegativeFloat | None = None
+    """The later visits that a memory is paid for. Unset: as many as the recurrence gives on
+    average, up to 5."""
+    start_up: bool = True
+    """At first, withhold the part of the reward that is the same in every task."""
+
+
 class BonusConfig(RewardConfig):
-    scale: NonNegativeFloat = 0.1
-    """Weight of the intrinsic reward."""
+    scale: NonNegativeFloat | None = None
+    """Weight of the intrinsic reward. Unset: a tenth of 1 - agent.discount, so that it adds up to
+    little beside one payout."""
+    relative: bool = True
+    """Measure `scale` in the size of the task's payouts, rather than in its raw units."""
 
 
 class CountConfig(BonusConfig):
-    """scale / sqrt(arrivals at the next state in this visit)."""
+    """scale / sqrt(arrivals at the next state, or with no observation, uses of the action)."""
 
     kind: Literal["count"] = "count"
+    per: Literal["visit", "task"] = "visit"
+    """Count afresh on each visit, or go on from the last visit with the same cue."""
 
 
 class CuriosityConfig(BonusConfig):
@@ -52,6 +68,9 @@ class OwnRewardConfig(RewardConfig):
 
 class Reward(ABC):
     """Array, number and generator attributes are checkpointed, unless `saved` names a subset."""
+
+    weight: float = 1  # of its scores, which a critic of their own learns as they are
+    progress: float = 0  # the share of the run that is done
 
     def begin(self) -> None:
         """A rollout starts."""

@@ -39,8 +39,9 @@ class Clock:
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
     done: bool = False
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    validation: dict[str, float] = field(default_factory=dict)  # of a reward that teaches
 
-    saved = ("env_steps", "rows", "seconds", "done", "diagnostics")
+    saved = ("env_steps", "rows", "seconds", "done", "diagnostics", "validation")
 
     def summary(self) -> dict[str, Any]:
         total = sum(self.seconds.values())
@@ -60,6 +61,10 @@ def resume(system: System, folder: RunFolder, saved: dict[str, Any] | None) -> C
         restore(clock, saved["clock"])
     folder.keep_metrics(clock.rows)
     return clock
+
+
+def save(system: System, clock: Clock, folder: RunFolder) -> None:
+    folder.save_checkpoint(capture({"weights": system.weights(), "system": system, "clock": clock}))
 
 
 def fit(
@@ -100,8 +105,7 @@ def fit(
                     tracker.log(row)
             due = received or perf_counter() - saved_at > config.checkpoint_seconds
             if clock.done or (due and system.update.settled):
-                parts = {"weights": system.weights(), "system": system, "clock": clock}
-                folder.save_checkpoint(capture(parts))
+                save(system, clock, folder)
                 saved_at = perf_counter()
                 if received:
                     raise Interrupted(received[0], folder.path)

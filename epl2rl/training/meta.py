@@ -14,6 +14,7 @@ from epl2rl.agents.losses import Batch
 from epl2rl.maths.jit import Array
 from epl2rl.maths.returns import reward_gradient
 from epl2rl.nets.adam import Adam
+from epl2rl.nets.muon import Muon
 from epl2rl.nets.tape import Record
 from epl2rl.rewards.learned import LearnedReward, Scored
 from epl2rl.tasks.rollout import Rollout
@@ -68,7 +69,7 @@ class Shaping:
     """
 
     agent: ActorCritic
-    adam: Adam  # the agent's
+    optimiser: Adam | Muon  # the agent's
     reward: LearnedReward
     renew: Callable[[int], None]
     past: Past | None = None
@@ -77,21 +78,29 @@ class Shaping:
     def settled(self) -> bool:
         return self.past is None
 
+    @property
+    def adam(self) -> Adam:
+        adam = self.optimiser.adam if isinstance(self.optimiser, Muon) else self.optimiser
+        assert isinstance(adam, Adam)
+        return adam
+
     def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
         generation, within = divmod(progress * self.agent.config.generations, 1)
         if self.past:
-            d_reward = self.reward_gradient(self.past, rollout).astype(float)
+            batch = self.agent.batch(rollout, within)
+            d_reward = self.reward_gradient(self.past, batch).astype(float)
             # Its size follows the agent's learning rate; fix it, relative to the other losses.
             d_reward /= d_reward.size * (np.square(d_reward).mean() ** 0.5 + 1e-30)
             unrolled = self.reward.recurrent.replay(self.past.reward_record)
             self.reward.backward(unrolled, self.past.scored, d_reward)
             self.past = None
-            return self.reward.descend(progress) | self.agent.learn(rollout, within)
+            return self.reward.descend(progress) | self.agent.learn(rollout, within, batch)
         if generation > self.agent.generation:
             self.agent.generation = int(generation)
             self.renew(self.agent.generation)
             return {}
-        if self.adam.count[0] % self.reward.config.every:
+        number = self.agent.recurrent.tape.first_step // len(rollout.steps)
+        if number % self.reward.config.every or not self.agent.knows_the_units:
             return self.agent.learn(rollout, within)
         return self.learn_and_remember(rollout, within)
 
@@ -107,13 +116,13 @@ class Shaping:
             record=tape.record(),
             outputs=tape.outputs.copy(),
             weights=weights,
-            sensitivity=self.adam.sensitivity(figures["learning_rate"]),
+            sensitivity=self.optimiser.sensitivity(figures["learning_rate"]),
             reward_record=self.reward.recurrent.tape.record(),
             scored=self.reward.scored(rollout),
         )
         return figures
 
-    def reward_gradient(self, past: Past, rollout: Rollout) -> Array:
+    def reward_gradient(self, past: Past, batch: Batch) -> Array:
         """d(this rollout's extrinsic policy objective) / d(the past rollout's bonus), [T, B].
 
         The past update is linear in its returns, so each return's share is how its step's
@@ -121,9 +130,8 @@ class Shaping:
         """
         agent, tensor = self.agent, self.agent.recurrent.network.tensor
         extrinsic = agent.heads.values.start
-        batch = agent.batch(rollout)
-        outputs = agent.recurrent.unroll().outputs
-        advantage = batch.returns[..., 0] - outputs[..., extrinsic].detach()
+        outputs = agent.recurrent.tape.unroll().outputs
+        advantage = (batch.returns - batch.values)[..., 0]
         (advantage * agent.loss.judge(outputs, batch)[0]).mean().backward()
         direction = [g * s for g, s in zip(self.adam.take_gradients(), past.sensitivity)]
         moved = self._slope(past, direction)
@@ -132,12 +140,13 @@ class Shaping:
         log_prob, _ = agent.loss.judge(then, past.batch)
         (d_log_prob,) = torch.autograd.grad(log_prob.sum(), then)
         d_returns = np.einsum("tbo,tbo->tb", d_log_prob.numpy(force=True), moved)
-        d_returns += 2 * agent.config.value_weight * moved[..., extrinsic + 1]
+        if not agent.scales:  # a standardised critic's step does not grow with its returns
+            d_returns += 2 * agent.config.value_weight * moved[..., extrinsic + 1]
         return reward_gradient(
             d_returns / d_returns.size,
             discount=agent.critics[1].discounts(past.rollout),
             cut=past.rollout["visit_end"],
-            lam=agent.config.lam,
+            lam=agent.critics[1].lam,
         )
 
     @torch.no_grad()
@@ -151,7 +160,8 @@ class Shaping:
         current = [p.clone() for p in parameters]
         for p, weight, part in zip(parameters, past.weights, direction):
             p.copy_(weight + (size * torch.from_numpy(part).double()).view(p.shape).to(p))
-        outputs = self.agent.recurrent.replay(past.record).outputs.numpy(force=True)
+        tape = self.agent.recurrent.tape
+        outputs = tape.replay(past.record, np.arange(tape.lanes)).outputs.numpy(force=True)
         for p, weight in zip(parameters, current):
             p.copy_(weight)
         return (outputs - past.outputs) / size

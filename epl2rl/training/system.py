@@ -11,6 +11,7 @@ from epl2rl.agents.agent import Agent
 from epl2rl.maths.jit import Array
 from epl2rl.nets.recurrent import Recurrent
 from epl2rl.rewards.reward import Reward
+from epl2rl.rewards.unit import RewardUnit
 from epl2rl.runs.state import capture
 from epl2rl.tasks import Step, Stream
 from epl2rl.tasks.rollout import Rollout
@@ -39,6 +40,7 @@ class Plain:
 
     def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
         if self.reward:
+            self.reward.progress = progress
             self.reward.learn(rollout)
         return self.agent.learn(rollout, progress) if self.agent else {}
 
@@ -50,12 +52,16 @@ class System:
     reward: Reward | None
     update: Update
     rollout_steps: int
+    unit: RewardUnit | None = None  # in which the intrinsic reward is
     taught: bool = False  # the agent learns from the intrinsic reward alone
     modules: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # all that outlives an epoch
+    untrained: dict[str, Array] = field(
+        default_factory=dict
+    )  # the weights that teaching began with
     watchers: list[Watcher] = field(default_factory=list)  # for analyses
     task_seconds: float = 0.0
 
-    saved = ("stream", "agent", "reward")
+    saved = ("stream", "agent", "reward", "unit", "untrained")
 
     @property
     def recurrent(self) -> Recurrent | None:
@@ -74,23 +80,30 @@ class System:
         stream, agent, reward = self.stream, self.agent, self.reward
         watchers = (*self.watchers, *watchers)
         agent.begin()
+        weight = self.unit.size if self.unit else 1.0
         if reward:
             reward.begin()
+            weight *= getattr(reward, "weight", 1)
         steps, signals = [], []
         for _ in range(self.rollout_steps):
             action = agent.act(stream.view)
             started = perf_counter()
             step = stream.step(action)
             self.task_seconds += perf_counter() - started
+            agent.remember(step)
             signal = step.reward
             if reward:
-                signal = reward.score(step) if self.taught else signal + reward.score(step)
+                bonus = reward.score(step)
+                signal = bonus if self.taught else signal + weight * bonus
             agent.observe(step, signal, stream.view)
             for watch in watchers:
                 watch(step, signal)
             steps.append(step)
             signals.append(signal)
-        return Rollout(steps, signals, stream.view)
+        rollout = Rollout(steps, signals, stream.view, bonus_weight=weight if reward else 0.0)
+        if self.unit:
+            self.unit.observe(rollout["reward"] * stream.spec.reward_scale)
+        return rollout
 
     def play_out(self, report: Callable[[Stream], object] | None = None) -> None:
         """Run to the end of the stream's scored visits."""
