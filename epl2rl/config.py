@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from epl2rl.agents.actor_critic_config import FOR_BODIES, ActorCriticConfig
+from epl2rl.agents.actor_critic_config import FOR_LONG_RUNS, ActorCriticConfig
 from epl2rl.agents.agent import AgentConfig
 from epl2rl.agents.dqn import DqnConfig
 from epl2rl.agents.learner import LearnerConfig
@@ -44,6 +44,7 @@ from epl2rl.tasks.world import GridConfig
 OWN = "module:factory"
 HARMLESS = 0.1  # payouts, that a bonus of 1 on every step adds up to by default
 LONGEST_HORIZON = 1000  # steps over which it does so, however slight the discount
+LANES_FROM = {20_000_000: 64, 80_000_000: 128}  # steps
 LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
 # The class of each section, by its `kind`. The first is the default.
 KINDS: dict[str, dict[str, type[Section]]] = {
@@ -125,7 +126,8 @@ class Config(Section):
     init: str | None = None
     """A run folder whose weights and statistics to start from."""
     lanes: int = Field(32, ge=1, le=65_536)
-    """Streams in the batch, each with its own memory."""
+    """Streams in the batch, each with its own memory. For a recurrent agent it is 64 in a run of
+    20M steps or more, and 128 from 80M."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads. Unset: the cores available, up to 4."""
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
@@ -167,6 +169,14 @@ class Config(Section):
             raise InputError("set one of steps and epochs")
         if self.epochs and not self.independent:
             raise InputError("epochs is for learners that share nothing; set steps instead")
+        return self
+
+    @model_validator(mode="after")
+    def _wider_when_long(self) -> Self:
+        """Wide batches are faster and less noisy, and a long run still has updates enough."""
+        if "lanes" not in self.model_fields_set and not self.agent.restarts:
+            wider = [lanes for steps, lanes in LANES_FROM.items() if (self.steps or 0) >= steps]
+            vars(self)["lanes"] = max([self.lanes, *wider])
         return self
 
     @model_validator(mode="after")
@@ -233,8 +243,8 @@ class Config(Section):
         if isinstance(self.reward, LearnedConfig) and (self.agent.restarts or self.reward.load):
             return 1.0
         discount = getattr(self.agent, "discount", 0.9)
-        if discount is None:  # it depends on the task; this is the longer sight
-            discount = FOR_BODIES.discount
+        if discount is None:  # it depends on the task; this is the longest sight
+            discount = FOR_LONG_RUNS.discount
         return HARMLESS * max(1 - discount, 1 / LONGEST_HORIZON)
 
     @property

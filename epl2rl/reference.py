@@ -50,6 +50,7 @@ METRICS = {
     "visits_by_exposure": "How many visits each exposure's mean rests on.",
     "*_by_episode*": "Return, actions or replayed transitions for each episode of a visit.",
     "references": "The reference policies' scores on the same tasks.",
+    "validation": "Teaching: the return on other visits with the trained and the untrained reward.",
     "per_lane": "Runs set by `epochs`: each learner's own scores, also as `NAME@EXPOSURE`.",
     "greedy_steps": "Tables: the greedy route's length after one visit, or else the time limit.",
     "greedy_is_shortest": "Whether that is the best route's length.",

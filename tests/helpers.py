@@ -25,6 +25,7 @@ KINDS = {
     "a2c": ("barcode", TINY | {"agent.rollout": 7, "memory.capacity": 1}),
     "ppo": ("class-bandits", TINY | {"agent.algorithm": "ppo", "memory.learned_keys": 3}),
     "shaping": ("water-maze", TINY | {"reward.hidden": 4, "agent.generations": 2}),
+    "foresight": ("treasure", TINY | {"agent.rollout": 9, "agent.write_gradient": 5}),
     "teaching": ("teacher", TAUGHT),
     "icm": (
         "key-box",

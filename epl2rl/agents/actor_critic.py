@@ -61,6 +61,7 @@ class ActorCritic(Agent):
         spec: Spec,
         recurrent: Recurrent,
         critics: Sequence[Critic],
+        learning_rate: float,
         rng: Generator,
         scales: Scales | None = None,
         optimiser: Optimiser | None = None,
@@ -76,7 +77,7 @@ class ActorCritic(Agent):
         self.heads = heads_of(config, spec, critics)
         self.policy = policy_of(spec)
         self.prepare = scales.inputs.scale if scales else _as_they_are
-        self._learning_rate = config.pace(spec).learning_rate
+        self.learning_rate = learning_rate
         self.greedy = False
         self.generation = 0
         self.floor = EntropyFloor(0.0 if spec.controls else config.entropy_floor)
@@ -141,8 +142,8 @@ class ActorCritic(Agent):
                     float(entropy.mean()), self.loss.greatest_entropy(batch), progress
                 )
                 batch = batch._replace(entropy_weight=batch.entropy_weight + self.floor.weight)
-        if self.spec.controls and self.config.layers:  # as each one's share of the advantage
-            batch = batch._replace(entropy_weight=batch.entropy_weight / self.spec.controls**0.5)
+        if self.spec.controls and self.config.layers:
+            batch = batch._replace(entropy_weight=batch.entropy_weight * self._entropy_share())
         if self._more_losses:
             batch = batch._replace(
                 inputs=tensor(rollout.seen),
@@ -151,6 +152,13 @@ class ActorCritic(Agent):
                 visit_end=tensor(rollout["visit_end"]),
             )
         return batch
+
+    def _entropy_share(self) -> float:
+        """Each control's share of the advantage falls as the square root of their number. Past a
+        deviation of 1 most actions are clipped, and more of it would be entropy for nothing."""
+        assert isinstance(self.policy, Gaussian)
+        log_deviation = self.recurrent.tape.outputs[0, 0, self.policy.log_deviations].mean()
+        return self.spec.controls**-0.5 if log_deviation < 0 else 0.0
 
     def _targets(self, rollout: Rollout) -> tuple[Array, Array, Array]:
         """Returns and values [critics, T, B], in the critics' own units, and the advantage."""
@@ -163,7 +171,9 @@ class ActorCritic(Agent):
         for n, critic in enumerate(self.critics):
             returns[n] = critic.returns(rollout, following[n], self.spec.reward_scale)
         if scale:
-            scale.update(returns, self.recurrent.network.head[:, self.heads.values])
+            # Or predicting a bonus too small to matter would take up as much of the network.
+            least = np.array([own.intrinsic for own in self.critics]) / (rollout.bonus_weight or 1)
+            scale.update(returns, self.recurrent.network.head[:, self.heads.values], least)
         advantage = one_advantage(
             self.config,
             self.critics,
@@ -186,7 +196,7 @@ class ActorCritic(Agent):
         figures = {}
         if self.knows_the_units:
             self.learned_from = self.batch(rollout, progress) if batch is None else batch
-            rate = self._learning_rate * second_half_decay(progress)
+            rate = self.learning_rate * second_half_decay(progress)
             figures = self._update(self.learned_from, rate)
         if self.scales:
             rows = -1, self.spec.inputs

@@ -29,6 +29,8 @@ class Pace(NamedTuple):
 
 
 USUAL = Pace(learning_rate=0.003, discount=0.97, lam=0.8, near_weight=0.5)
+LONG_RUN = 10_000_000  # steps, which can afford the noise of looking further
+FOR_LONG_RUNS = USUAL._replace(discount=0.995, near_weight=0.4)
 # A body has momentum: what gains most in the next few steps is a lunge that ends in a fall.
 FOR_BODIES = Pace(learning_rate=0.0015, discount=0.99, lam=0.95, near_weight=0)
 BODY_CONTROLS = range(3, 65)  # with more, credit is spread too thin to wait for
@@ -74,12 +76,13 @@ class ActorCriticConfig(AgentConfig):
     """The step size, decayed to zero over the second half of the run. Unset: 0.003, or 0.0015 for
     a body, which is a task with 3 to 64 continuous controls."""
     discount: float | None = Field(None, ge=0, le=1)
-    """Discount of the return, which runs to the end of the visit. Unset: 0.97; for a body 0.99."""
+    """Discount of the return, which runs to the end of the visit. Unset: 0.97; in a run of 10M
+    steps or more 0.995; for a body 0.99."""
     lam: float | None = Field(None, ge=0, le=1)
     """Lambda of generalised advantage estimation. Unset: 0.8; for a body 0.95."""
     near_weight: NonNegativeFloat | None = None
     """Weight, beside the usual advantage, of that of a second, near-sighted critic; 0 is none.
-    Unset: 0.5; for a body 0."""
+    Unset: 0.5; in a run of 10M steps or more 0.4; for a body 0."""
     near_discount: float = Field(0.5, ge=0, le=1)
     """That critic's discount."""
     value_weight: NonNegativeFloat = 0.5
@@ -107,8 +110,10 @@ class ActorCriticConfig(AgentConfig):
     ppo_clip: PositiveFloat = 0.2
     """How far PPO lets the probability ratio move from 1."""
 
-    def pace(self, spec: Spec) -> Pace:
-        unset = FOR_BODIES if spec.controls in BODY_CONTROLS else USUAL
+    def pace(self, spec: Spec, steps: int) -> Pace:
+        unset = FOR_LONG_RUNS if steps >= LONG_RUN else USUAL
+        if spec.controls in BODY_CONTROLS:
+            unset = FOR_BODIES
         return unset._replace(**self.model_dump(include=set(Pace._fields), exclude_none=True))
 
     def rollout_steps(self, spec: Spec) -> int:

@@ -45,6 +45,10 @@ class Moves(NamedTuple):
 
 
 class Tabular(Restarting):
+    """With a `bonus_ceiling`, it is paid a bonus less that, and at most 0. Any gain, however small,
+    would make the actions that a table has tried look better than those that it has not."""
+
+    bonus_ceiling = 0.0
     saved = (*Restarting.saved, "planned", "path", "length")
 
     def __init__(self, config: TableConfig, spec: Spec, lanes: int, rng: Generator) -> None:
@@ -78,6 +82,8 @@ class Tabular(Restarting):
     def update(self, step: Step, signal: Array, view: View) -> None:
         assert step.before.state is not None and step.state is not None
         step_size, discount = self.config.step_size, self.config.discount
+        if self.bonus_ceiling:
+            signal = np.minimum(signal - np.float32(self.bonus_ceiling), step.reward)
         moves = Moves(step.before.state, step.action, signal, step.state, step.terminated)
         if self._method == "monte-carlo":
             _monte_carlo(

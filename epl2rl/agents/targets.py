@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epl2rl.agents.actor_critic_config import ActorCriticConfig
+from epl2rl.agents.actor_critic_config import ActorCriticConfig, Pace
 from epl2rl.maths.jit import Array
 from epl2rl.maths.returns import lambda_returns
-from epl2rl.tasks import Spec
 from epl2rl.tasks.rollout import Rollout
 
 NEAR_LAMBDA = 0.5
@@ -37,9 +36,8 @@ class Critic(NamedTuple):
         return lambda_returns(reward, self.discounts(rollout), following, ends, self.lam)
 
 
-def critics_of(config: ActorCriticConfig, spec: Spec, reward: str) -> list[Critic]:
+def critics_of(config: ActorCriticConfig, pace: Pace, reward: str) -> list[Critic]:
     """For a kind of reward: the extrinsic one, any for the bonus, and any near-sighted one."""
-    pace = config.pace(spec)
     extrinsic = Critic(intrinsic=False, discount=pace.discount, lam=pace.lam)
     critics = [extrinsic]
     if reward == "foresight":

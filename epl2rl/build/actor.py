@@ -7,7 +7,7 @@ from torch import nn
 
 from epl2rl import plugins
 from epl2rl.agents.actor_critic import ActorCritic, Optimiser, heads_of
-from epl2rl.agents.actor_critic_config import ActorCriticConfig
+from epl2rl.agents.actor_critic_config import ActorCriticConfig, Pace
 from epl2rl.agents.losses import Loss
 from epl2rl.agents.targets import Critic, critics_of
 from epl2rl.build.memory import Arena, build_memory_policy, core_context
@@ -54,6 +54,7 @@ def build_actor(
         spec=arena.spec,
         recurrent=recurrent,
         critics=critics,
+        learning_rate=_pace(config, arena).learning_rate,
         rng=rng,
         scales=scales,
         optimiser=_optimiser(config, modules, network) if learns else None,
@@ -98,8 +99,12 @@ def _own(config: Config) -> ActorCriticConfig:
     return config.agent
 
 
+def _pace(config: Config, arena: Arena) -> Pace:
+    return _own(config).pace(arena.spec, config.steps or 0)
+
+
 def _critics(config: Config, arena: Arena) -> list[Critic]:
-    return critics_of(_own(config), arena.spec, config.reward.kind)
+    return critics_of(_own(config), _pace(config, arena), config.reward.kind)
 
 
 def _loss(name: str, arena: Arena, hidden: int) -> Loss:

@@ -53,10 +53,10 @@ def build_reward(
         case CountConfig():
             dictionary = _count_dictionary(config, arena) if own.per == "task" else None
             prepare = actor.prepare if actor else None
-            return Counts(spec, lanes, _scale(config, spec), dictionary, prepare)
+            return Counts(spec, lanes, scale_of_bonus(config, spec), dictionary, prepare)
         case CuriosityConfig():
             kind = Rnd if own.kind == "rnd" else Icm
-            return kind(own, _scale(config, spec), spec, lanes, config.agent.restarts, rng)
+            return kind(own, scale_of_bonus(config, spec), spec, lanes, config.agent.restarts, rng)
         case OwnRewardConfig():
             with torch_seeded(torch_seed(config, "reward")):
                 return plugins.find(own.kind)(spec, lanes, rng, **own.options)
@@ -67,7 +67,7 @@ def build_reward(
     return None
 
 
-def _scale(config: Config, spec: Spec) -> float:
+def scale_of_bonus(config: Config, spec: Spec) -> float:
     """Learners that restart play grids, whose payouts are known from the start."""
     if config.bonus_is_relative and config.agent.restarts:
         return config.bonus_scale * max(map(abs, spec.reward_bounds))

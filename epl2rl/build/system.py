@@ -17,7 +17,7 @@ from epl2rl.agents.subgoal import Subgoal, SubgoalConfig
 from epl2rl.agents.tabular import Tabular, TabularConfig
 from epl2rl.build.actor import build_actor, new_network
 from epl2rl.build.memory import Arena, build_dictionary
-from epl2rl.build.reward import build_reward, build_unit
+from epl2rl.build.reward import build_reward, build_unit, scale_of_bonus
 from epl2rl.build.stream import Weights, build_stream, class_embeddings, seeds, under
 from epl2rl.config import Config
 from epl2rl.nets.adam import Adam
@@ -133,6 +133,8 @@ def _learner(
     else:
         assert isinstance(own, TabularConfig)
         agent = Tabular(own, spec, lanes, rng)
+        if config.bonus_is_relative:
+            agent.bonus_ceiling = scale_of_bonus(config, spec)
     if own.recall:
         agent.memory = agent.dictionary = build_dictionary(config, arena, agent.knowledge.shape[1])
     return agent

@@ -123,8 +123,9 @@ class ReturnScale(nn.Module):
         return (centred / (self.deviation.numpy()[:, None, None] + 1e-30)).astype(np.float32)
 
     @torch.no_grad()
-    def update(self, returns: Array, head: Tensor) -> None:
-        """`head` is the critics' columns of the last layer, whose last row is its bias."""
+    def update(self, returns: Array, head: Tensor, least: Array | float = 0) -> None:
+        """`head` is the critics' columns of the last layer, whose last row is its bias. No critic's
+        deviation is less than `least` [critics] times the first one's."""
         self.count += 1
         share = 1 / min(float(self.count), RETURN_MEMORY)
         old_mean, old_deviation = self.mean.numpy().copy(), self.deviation.numpy().copy()
@@ -132,6 +133,7 @@ class ReturnScale(nn.Module):
         mean = old_mean + share * shift
         variance = (1 - share) * (old_deviation**2 + share * shift**2) + share * returns.var((1, 2))
         deviation = np.maximum(np.sqrt(variance), 1e-4 * np.abs(mean))
+        deviation = np.maximum(deviation, least * deviation[0])
         known = old_deviation > 0
         stretch = np.divide(old_deviation, deviation, out=np.ones_like(mean), where=known)
         offset = np.divide(old_mean - mean, deviation, out=np.zeros_like(mean), where=known)
