@@ -32,6 +32,7 @@ from epl2rl.rewards.reward import (
     RewardConfig,
 )
 from epl2rl.schema import InputError, Section, merged, unknown, validate
+from epl2rl.tasks import Spec
 from epl2rl.tasks.bandits import BarcodeConfig, BernoulliConfig, ClassesConfig, CompositionalConfig
 from epl2rl.tasks.choice import ChoiceConfig
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
@@ -39,12 +40,14 @@ from epl2rl.tasks.dark import DarkRoomConfig, KeyToDoorConfig
 from epl2rl.tasks.gym_task import GymConfig
 from epl2rl.tasks.point_robot import PointRobotConfig
 from epl2rl.tasks.two_step import TwoStepConfig
+from epl2rl.tasks.uncued import GlimpseConfig, TMazeConfig
 from epl2rl.tasks.world import GridConfig
 
 OWN = "module:factory"
 HARMLESS = 0.1  # payouts, that a bonus of 1 on every step adds up to by default
 LONGEST_HORIZON = 1000  # steps over which it does so, however slight the discount
 LANES_FROM = {20_000_000: 64, 80_000_000: 128}  # steps
+UNKNOWN_EPOCH, LONGEST_ROLLOUT = 512, 2048  # steps
 LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
 # The class of each section, by its `kind`. The first is the default.
 KINDS: dict[str, dict[str, type[Section]]] = {
@@ -58,6 +61,8 @@ KINDS: dict[str, dict[str, type[Section]]] = {
         "dark-room": DarkRoomConfig,
         "key-to-door": KeyToDoorConfig,
         "point-robot": PointRobotConfig,
+        "glimpse": GlimpseConfig,
+        "t-maze": TMazeConfig,
         "grid": GridConfig,
         "gym": GymConfig,
         OWN: OwnTaskConfig,
@@ -147,8 +152,8 @@ class Config(Section):
     @classmethod
     def _defaults_that_depend(cls, given: Any) -> Any:
         task, memory = given.get("task"), given.get("memory", {})
-        if isinstance(task, dict) and isinstance(memory, dict) and task.get("kind") == "gym":
-            given = given | {"memory": {"metric": "l2"} | memory}  # cues may differ only in length
+        if isinstance(task, dict) and isinstance(memory, dict):
+            given = given | {"memory": _usual_memory(task, memory) | memory}
         unset = given.get("steps") is None and given.get("epochs") is None
         return given | {"steps": 6_400_000} if unset else given
 
@@ -192,11 +197,28 @@ class Config(Section):
         return self
 
     def for_evaluation(self) -> Self:
-        """With `eval.task` laid over the task."""
-        if not self.eval.task:
-            return self
-        table = merged(self.task.model_dump(), self.eval.task)
-        return self.model_copy(update={"task": validate(type(self.task), table, ("eval", "task"))})
+        """With `eval.task` laid over the task, and no need to hold an epoch for learning."""
+        changes: dict[str, Any] = {}
+        if self.spans_epoch:
+            changes["agent"] = self.agent.model_copy(update={"whole_epochs": False})
+        if self.eval.task:
+            table = merged(self.task.model_dump(), self.eval.task)
+            changes["task"] = validate(type(self.task), table, ("eval", "task"))
+        return self.model_copy(update=changes) if changes else self
+
+    @property
+    def spans_epoch(self) -> bool:
+        return isinstance(self.agent, ActorCriticConfig) and self.agent.spans_epoch
+
+    def epoch_steps(self, spec: Spec) -> int:
+        """At most; or a guess, where episodes have no known limit."""
+        return self.task.order().visits * spec.longest_visit or UNKNOWN_EPOCH
+
+    def rollout_steps(self, spec: Spec) -> int:
+        agent = self.agent
+        if isinstance(agent, ActorCriticConfig) and agent.spans_epoch and agent.whole_epochs:
+            return agent.rollout or min(self.epoch_steps(spec), LONGEST_ROLLOUT)
+        return agent.rollout_steps(spec)
 
     @property
     def evaluated_on(self) -> str:
@@ -228,7 +250,11 @@ class Config(Section):
 
     @property
     def uses_cue(self) -> bool:
-        return self.has_memory or getattr(self.agent, "route", None) == "cue"
+        return self.remembers_visits or getattr(self.agent, "route", None) == "cue"
+
+    @property
+    def remembers_visits(self) -> bool:
+        return self.has_memory and self.memory.write != "step"
 
     @property
     def trains_reward(self) -> bool:
@@ -264,3 +290,18 @@ class Config(Section):
         if isinstance(self.agent, ActorCriticConfig):
             return self.agent.route in ("gate", "input")
         return getattr(self.agent, "recall", False) or getattr(self.reward, "memory", False)
+
+
+def _usual_memory(task: dict[str, Any], memory: dict[str, Any]) -> dict[str, Any]:
+    if memory.get("write") == "step":
+        return {"read": "step", "learned_keys": 32}
+    if task.get("cue") == "absent":
+        return {
+            "read": "step",
+            "learned_keys": 32,
+            "k": 4,
+            "kernel": "softmax",
+            "temperature": 0.07,
+            "replace_radius": 0.2,
+        }
+    return {"metric": "l2"} if task.get("kind") == "gym" else {}  # cues may differ only in length

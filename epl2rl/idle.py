@@ -12,7 +12,7 @@ from epl2rl.rewards.reward import ForesightConfig
 from epl2rl.schema import InputError
 from epl2rl.tasks.bandits import ClassesConfig
 from epl2rl.tasks.classes import is_embedded
-from epl2rl.tasks.config import RecurringConfig, TaskConfig
+from epl2rl.tasks.config import BarcodedConfig, RecurringConfig, TaskConfig
 from epl2rl.tasks.gym_config import GymConfig
 from epl2rl.tasks.world import GridConfig
 
@@ -61,6 +61,8 @@ def refusal(field: str, reason: str) -> InputError:
 
 
 def _task(task: TaskConfig) -> Iterator[Rule]:
+    if task.cue == "absent":
+        yield "cue_noise bits" if isinstance(task, BarcodedConfig) else "cue_noise", "with no cue"
     if isinstance(task, RecurringConfig) and task.recurrence != "urn":
         yield "alpha", "unless task.recurrence is urn"
     if isinstance(task, ClassesConfig) and task.data:
@@ -88,6 +90,8 @@ def _agent(config: Config) -> Iterator[Rule]:
             yield "resumes", "unless agent.core is eplstm, and a task has one cue"
         if agent.route != "gate":
             yield "write_gradient", "unless memory reaches the core by its gate"
+        if not agent.spans_epoch:
+            yield "whole_epochs", "unless agent.core is lstm-persistent or transformer"
         if not agent.is_lstm:
             yield "forget_bias", f"with agent.core {agent.core}; it is for the built-in LSTMs"
         if agent.algorithm != "ppo":
@@ -110,8 +114,14 @@ def _memory(config: Config) -> Iterator[Rule]:
     if not config.has_memory and not getattr(config.reward, "memory", False):
         yield " ".join(type(memory).model_fields), "in a run with no memory"
         return
+    if memory.write == "step":
+        others = type(memory).model_fields.keys() - {"write", "read", "capacity", "learned_keys"}
+        yield " ".join(others), "where memory.write is step, which keeps no dictionary"
+        return
+    if config.task.cue == "absent":
+        yield "read_radius miss", "with no cue, where the agent learns what is a match"
     if config.agent.restarts and not getattr(config.reward, "memory", False):
-        yield "stores write", "for a learner that recalls its own weights"
+        yield "stores write read", "for a learner that recalls its own weights"
     if not memory.capacity and ":" not in memory.write:
         yield "eviction", "without memory.capacity, as every entry then fits"
     if memory.k == 1:
@@ -125,8 +135,11 @@ def _memory(config: Config) -> Iterator[Rule]:
 
 
 def _reward(config: Config) -> Iterator[Rule]:
-    if isinstance(config.reward, ForesightConfig) and not config.has_memory:
-        yield "kind scale start_up", "in a run with no memory, whose worth foresight would pay"
+    if isinstance(config.reward, ForesightConfig) and not config.remembers_visits:
+        yield (
+            "kind scale start_up",
+            "in a run with no memory of visits, whose worth foresight would pay",
+        )
     if not isinstance(config.reward, LearnedConfig):
         return
     if config.agent.restarts:

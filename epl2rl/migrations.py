@@ -68,7 +68,7 @@ def _config_to_3(config: Tree) -> None:
         config["reward"]["relative"] = False
     agent = config.get("agent", {})
     if agent.get("kind") == "recurrent":
-        agent |= {"near_weight": 0, "entropy_floor": 0}
+        agent |= {"near_weight": 0, "entropy_floor": 0, "whole_epochs": False}
         agent |= {"layers": False, "normalise": False, "closes_visit": True, "optimiser": "adam"}
 
 

@@ -42,6 +42,7 @@ METRICS = {
     "saturated": "The share of the cell's units beyond 2.5 in size, where tanh is nearly flat.",
     "intrinsic_size": "The absolute intrinsic reward of a step.",
     "prediction_loss": "Of `agent.prediction_weight`, before that weight.",
+    "key_loss": "With no cue: the contrastive loss that trains the keys.",
     "gradient_norm": "The agent's gradient, before clipping.",
     "reward_gradient_norm": "The learned reward's.",
     "learning_rate": "The agent's current step size.",

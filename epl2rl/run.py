@@ -35,7 +35,8 @@ def evaluation_config(config: Config, changes: Mapping[str, Any]) -> Config:
         section = field.partition(".")[0]
         if section not in ("task", "memory", "eval", "lanes", "epochs", "threads"):
             raise InputError(f"{field} is fixed by training; evaluation can change task and memory")
-        if field == "memory.learned_keys":
+        by_step = field == "memory.write" and (value == "step") != (config.memory.write == "step")
+        if field == "memory.learned_keys" or by_step:
             raise InputError(f"{field} is fixed by training")
         moves = section in ("task", "lanes", "epochs") and not config.epochs
         overrides[f"eval.{field}" if moves else field] = value

@@ -11,7 +11,8 @@ class MemoryConfig(Section):
     """The episodic dictionary, one per lane."""
 
     capacity: PositiveInt | None = None
-    """Entries per lane. Unset: room for every write of an epoch."""
+    """Entries per lane. Unset: room for every write of an epoch; or writing at every step, for a
+    visit, or 512 steps if its length is not fixed."""
     k: int = Field(1, ge=1, le=1024)
     """Neighbours blended in a read."""
     metric: Literal["cosine", "l2"] = "cosine"
@@ -36,7 +37,11 @@ class MemoryConfig(Section):
     """Exact search, or an inverted-file index for very large memories."""
     stores: Literal["c", "h"] = "c"
     """Which half of the LSTM state is stored."""
+    read: Literal["visit", "step"] = "visit"
+    """When to read: as a visit begins, or at every step (the default with no cue)."""
     write: str = "visit"
-    """When to write: at the end of each visit or episode, or by your own module:factory."""
+    """When to write: at the end of each visit or episode, or by your own module:factory. With
+    step, memory is of this visit's steps instead, and is read at each."""
     learned_keys: int = Field(0, ge=0, le=8192)
-    """Width of keys learned from the cues through the read. 0 uses the cues themselves."""
+    """Width of keys learned from the cues through the read. 0 uses the cues themselves.
+    With no cue, or writing at every step, they are learned from the inputs, and it is 32."""

@@ -13,6 +13,7 @@ from epl2rl.maths.jit import Array
 from epl2rl.memory.dictionary import DND, Neighbours
 from epl2rl.schema import InputError, unknown
 
+Reader = Callable[[Array, Array], tuple[Array, Neighbours]]  # of cues and lanes
 # Each lesion's default amount, if it takes one, and its greatest.
 LESIONS: dict[str, tuple[float, float] | None] = {
     "no-read": None,
@@ -75,13 +76,17 @@ class Probe:
     def _parts(self, lanes: Array) -> tuple[Array, Array]:
         return lanes, np.arange(len(lanes)) % self._visiting.shape[1]
 
-    def recall(self, cues: Array, lanes: Array, touch: bool = True) -> tuple[Array, Neighbours]:
+    def recall(
+        self, cues: Array, lanes: Array, touch: bool = True, reader: Reader | None = None
+    ) -> tuple[Array, Neighbours]:
+        """`reader` makes the intact read, if that is not the dictionary's own."""
         name, memory, rows = self._lesion.name, self.dictionary, self._parts(lanes)
         self._visiting[lanes], self._visit[lanes] = (part[lanes] for part in self._where())
         if name == "wipe":
             self.clear(lanes[self._visit[lanes] == self._wipe_at])
-        found = memory.search(cues, lanes)
-        source, slots = lanes, found.slots
+        value, found = (reader or memory.recall)(cues, lanes)
+        source = lanes
+        slots = intact = found.slots
         if name == "no-read":
             found = Neighbours(slots[:, :1] * 0 - 1, found.distance + np.inf, found.strength * 0)
             slots = found.slots
@@ -96,7 +101,8 @@ class Probe:
             slots = np.where(slots >= 0, nearest, -1)
         elif name == "shuffle-values":
             source, slots = self._strangers(lanes, slots[:, 0] >= 0)
-        value = memory.fetch(cues, source, slots)
+        if slots is not intact:
+            value = memory.fetch(cues, source, slots)
         if self._silenced is not None:
             value[:, self._silenced] = 0
         hit, entry = slots[:, 0] >= 0, (source, slots[:, 0])

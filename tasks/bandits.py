@@ -98,7 +98,7 @@ class CompositionalConfig(TaskConfig):
 class Bandit(Task):
     """One good arm. Tasks have different ones where there are enough arms to go round."""
 
-    saved = ("rng", "odds", "best")
+    saved: tuple[str, ...] = ("rng", "odds", "best")
 
     def __init__(self, arms: int, pulls: int, lanes: int, rng: Generator) -> None:
         self.spec, self.rng = Spec(observation=0, choices=(arms,), steps=pulls), rng

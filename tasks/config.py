@@ -14,6 +14,8 @@ class TaskConfig(Section):
 
     kind: str
     """The family of tasks, or your own as module:factory."""
+    cue: Literal["shown", "absent"] = "shown"
+    """With no cue, the agent has to recognise a task by its observations."""
     cue_noise: NonNegativeFloat = 0.0
     """Deviation of the normal noise added to a cue on each visit."""
 

@@ -115,3 +115,16 @@ class FromTask:
 
     def draw(self, rng: Generator, ids: Array) -> Array:
         return _noisy(rng, np.zeros((*ids.shape, self.width), np.float32), self.noise)
+
+
+class NoCues:
+    """One zero, whatever the task."""
+
+    width = 1
+    noise = 0.0
+
+    def clean(self) -> None:
+        return None
+
+    def draw(self, rng: Generator, ids: Array) -> Array:
+        return np.zeros((*ids.shape, 1), np.float32)

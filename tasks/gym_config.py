@@ -26,8 +26,8 @@ class GymConfig(BarcodedConfig):
     seeded reset and put back after a fresh one, so that the start differs on each visit."""
     seed_option: str | None = None
     """Give the task's seed as this option of `reset`, whose own seed is then fresh each time."""
-    cue: Literal["barcode", "observation"] = "barcode"
-    """Cue a task by a barcode, or by its first observation."""
+    cue: Literal["barcode", "observation", "absent"] = "barcode"  # type: ignore[assignment]
+    """Cue a task by a barcode, by its first observation, or not at all."""
     cue_key: str | None = None
     """Cue a task by this key of its first observation instead."""
     episodes: int = Field(1, ge=1, le=10**6)
@@ -62,6 +62,8 @@ class GymConfig(BarcodedConfig):
     def _one_kind_of_task(self) -> Self:
         if sum(map(bool, (self.variants, self.keep, self.seed_option))) > 1:
             raise InputError("set only one of variants, keep and seed_option")
+        if self.cue == "absent" and self.cue_key is not None:
+            raise InputError("cue_key gives a cue; leave it out if the cue is absent")
         if self.keep and isinstance(self.optimum, str) and ":" not in self.optimum:
             raise InputError(
                 "optimum: with keep, the reset's info is another task's; give module:function"

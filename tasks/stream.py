@@ -8,7 +8,7 @@ from numpy.random import SeedSequence
 
 from epl2rl.maths.jit import Array, Settled, kernel
 from epl2rl.schema import RunError
-from epl2rl.tasks.cues import Cues
+from epl2rl.tasks.cues import Cues, FromTask
 from epl2rl.tasks.inputs import Clock, Columns, Inputs, Rules, after_step
 from epl2rl.tasks.plan import Plan, Planner
 from epl2rl.tasks.recurrence import Recurrence
@@ -244,7 +244,7 @@ class Stream:
             raise self._misshapen("reset")
         self.inputs.begin_episodes(rows, resetting, observation, fresh)
         self.tally.episode_return[resetting] = 0
-        if starting.size and self.spec.cue:
+        if starting.size and isinstance(self.cues, FromTask):
             cue[starting, 0] += self.task.cue(starting)
         return View(rows, self._state(), cue, fresh, starting, self._mask())
 

@@ -35,6 +35,11 @@ class Spec:
             raise InputError("a Spec needs one of steps and episodes, and of choices and controls")
 
     @property
+    def longest_visit(self) -> int:
+        """In steps; 0 if there is no known limit."""
+        return self.steps or self.episodes * self.episode_steps
+
+    @property
     def actions(self) -> int:
         """Width of an action as an input."""
         return sum(self.choices) + self.controls

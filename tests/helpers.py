@@ -26,6 +26,12 @@ KINDS = {
     "ppo": ("class-bandits", TINY | {"agent.algorithm": "ppo", "memory.learned_keys": 3}),
     "shaping": ("water-maze", TINY | {"reward.hidden": 4, "agent.generations": 2}),
     "foresight": ("treasure", TINY | {"agent.rollout": 9, "agent.write_gradient": 5}),
+    "uncued": ("glimpse", TINY | {"agent.rollout": 7, "memory.learned_keys": 4}),
+    "by-step": (
+        "t-maze",
+        TINY | {"agent.rollout": 7, "task.corridor": 9},
+    ),
+    "transformer": ("barcode", TINY | {"agent.core": "transformer", "agent.rollout": 15}),
     "teaching": ("teacher", TAUGHT),
     "icm": (
         "key-box",

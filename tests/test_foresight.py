@@ -64,6 +64,7 @@ def test_what_pays_alike_in_every_task_is_withheld_and_then_paid():
     assert not np.any(rollouts[3].withheld)
 
 
+@pytest.mark.slow
 def test_it_finds_what_a_plain_agent_never_looks_for():
     small = {"steps": 250_000, "agent.hidden": 24, "agent.rollout": 16, "threads": 1}
     small["task"] = {"arms": 5, "pulls": 2, "sure": 0.55, "tasks": 2}

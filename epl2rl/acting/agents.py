@@ -18,6 +18,7 @@ from epl2rl.build.system import load_weights
 from epl2rl.config import Config
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND
+from epl2rl.nets.memory_policy import Sight
 from epl2rl.runs.checkpoint import read_checkpoint, write_checkpoint
 from epl2rl.runs.files import replacing
 from epl2rl.runs.state import capture, restore
@@ -55,8 +56,9 @@ class BatchedAgent:
         self._names = Names(self._arena.cues.width)
         self._inputs = Inputs(spec, lanes)
         self._bootstraps = not getattr(config.task, "truncation_ends", False)
+        self._needs_a_cue = config.uses_cue and config.task.cue != "absent"
         self._network_mark = _digest(weights)
-        self._unbroken = spec.trials or getattr(config.agent, "core", None) == "lstm-persistent"
+        self._unbroken = spec.trials or config.spans_epoch
 
         self._rows = np.zeros((lanes, spec.inputs), np.float32)
         self._cue = np.zeros((lanes, config.task.parts, self._names.width), np.float32)
@@ -76,9 +78,7 @@ class BatchedAgent:
         self._inputs.begin_visits(self._rows, lanes)
         self._inputs.begin_episodes(self._rows, lanes, seen, fresh)
         self._visiting[lanes] = True
-        self._memory.begin()
-        self._memory.read(lanes, self._cue, t=0)
-        return self._act(lanes, fresh, self._translation.masks(given, mask))
+        return self._act(lanes, lanes, fresh, self._translation.masks(given, mask))
 
     def step(
         self,
@@ -103,7 +103,7 @@ class BatchedAgent:
             seen = self._translation.observations(given)
         again = self._rows[lanes, self._inputs.columns.episode_end] > 0
         self._inputs.begin_episodes(self._rows, lanes[again], seen[again], self._flags(NOBODY))
-        return self._act(lanes, self._flags(NOBODY), allowed)
+        return self._act(lanes, NOBODY, self._flags(NOBODY), allowed)
 
     def end(
         self, observation: Any, reward: Any, *, truncated: Any = False, lanes: Any = None
@@ -155,7 +155,7 @@ class BatchedAgent:
 
     def _dictionary(self) -> DND:
         if self._memory.dictionary is None:
-            raise InputError("this agent has no memory")
+            raise InputError("this agent has no memory of visits")
         return self._memory.dictionary
 
     def _empty_dictionary(self, capacity: int) -> DND:
@@ -197,7 +197,7 @@ class BatchedAgent:
         return flags
 
     def _cues(self, cue: Any, observations: Sequence[Any]) -> Array | float:
-        if not len(observations) or self._memory.route == "none":
+        if not len(observations) or not self._needs_a_cue:
             return 0.0
         if cue is None:
             own = self._translation.cues(observations)
@@ -261,9 +261,13 @@ class BatchedAgent:
             )
         return seen
 
-    def _act(self, lanes: Array, fresh: Array, allowed: Array | None) -> Array:
+    def _act(self, lanes: Array, starting: Array, fresh: Array, allowed: Array | None) -> Array:
         if lanes.size:
-            taken = self._recurrent.peek(self._actor.prepare(self._rows), lanes, fresh)
+            inputs = self._actor.prepare(self._rows)
+            if starting.size or self._memory.every_step:
+                self._memory.begin()
+                self._memory.read(Sight(inputs, self._cue, lanes, starting), t=0)
+            taken = self._recurrent.peek(inputs, lanes, fresh)
             self._recurrent.tape.put(lanes, taken.carry)
             self._action[lanes] = self._actor.choose(taken.outputs, allowed)
         return self._translation.actions(self._action[lanes])

@@ -203,9 +203,7 @@ class ActorCritic(Agent):
             self.scales.inputs.observe(
                 before=rollout.seen.reshape(rows), after=rollout["going_on"].reshape(rows)
             )
-        dictionary = self.recurrent.memory.dictionary
-        if dictionary is not None and dictionary.config.learned_keys:
-            dictionary.refresh()
+        self.recurrent.memory.refresh()
         return figures
 
     def _update(self, batch: Batch, rate: float) -> dict[str, float]:
@@ -237,6 +235,10 @@ class ActorCritic(Agent):
             roots = [self.loss(outputs, batch)[0]]
             slopes = [None]
         figures: dict[str, float] = {}
+        if unrolled.key_loss is not None:
+            roots.append(unrolled.key_loss)
+            slopes.append(None)
+            figures["key_loss"] = float(unrolled.key_loss.detach())
         for loss in self._more_losses:
             value, metrics = checked(loss, loss(outputs, batch))
             if value.requires_grad:

@@ -15,6 +15,7 @@ CORES: dict[str, Route] = {
     "gru": "none",
     "lstm-context": "cue",
     "lstm-persistent": "cue",
+    "transformer": "cue",
     "memory-as-input": "input",
 }
 
@@ -43,7 +44,8 @@ class ActorCriticConfig(AgentConfig):
 
     kind: Literal["recurrent"] = "recurrent"
     core: str = "eplstm"
-    """eplstm, lstm, gru, lstm-context, lstm-persistent, memory-as-input, or module:factory."""
+    """eplstm, lstm, gru, lstm-context, lstm-persistent, transformer, memory-as-input, or
+    module:factory."""
     hidden: int = Field(64, ge=1, le=8192)
     """Units in the core."""
     gate: Gate = "learned"
@@ -72,6 +74,8 @@ class ActorCriticConfig(AgentConfig):
     rollout: PositiveInt | None = None
     """Steps between updates. Unset: 128; or without `layers`, a visit if its length is fixed and
     at most 100, else 32."""
+    whole_epochs: bool = True
+    """lstm-persistent and transformer: an unset `rollout` is an epoch, of up to 2,048 steps."""
     learning_rate: PositiveFloat | None = None
     """The step size, decayed to zero over the second half of the run. Unset: 0.003, or 0.0015 for
     a body, which is a task with 3 to 64 continuous controls."""
@@ -127,4 +131,9 @@ class ActorCriticConfig(AgentConfig):
 
     @property
     def is_lstm(self) -> bool:
-        return self.core in CORES and self.core != "gru"
+        return self.core in CORES and self.core not in ("gru", "transformer")
+
+    @property
+    def spans_epoch(self) -> bool:
+        """Whether its state, and its return, go on from visit to visit."""
+        return self.core in ("lstm-persistent", "transformer")

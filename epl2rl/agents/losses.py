@@ -169,7 +169,7 @@ class RewardPrediction:
 OUR_METRICS = re.compile(
     "(return|regret|success)(_first|_repeat)?|visits|env_steps|entropy|kl|clip_fraction|value_loss"
     "|policy_loss|explained_variance|action_deviation|gradient_norm|learning_rate|hit_rate|gate"
-    "|saturated|intrinsic_size"
+    "|saturated|intrinsic_size|key_loss"
 )
 
 

@@ -18,9 +18,11 @@ from epl2rl.config import Config
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND
 from epl2rl.memory.lesions import Lesion, Probe
+from epl2rl.nets import within_visit
 from epl2rl.nets.memory_policy import MemoryPolicy
+from epl2rl.nets.within_visit import WithinVisit
 from epl2rl.runs.trackers import Ticker
-from epl2rl.schema import InputError
+from epl2rl.schema import InputError, unknown
 from epl2rl.tasks import Step
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.references import play_reference, references_for
@@ -69,6 +71,11 @@ def attach_probe(system: System, trial: Trial) -> Probe | None:
     owner: Restarting | MemoryPolicy | None = system.recurrent.memory if system.recurrent else None
     if isinstance(system.agent, Restarting) and system.agent.memory:
         owner = system.agent
+    if isinstance(owner, WithinVisit) and trial.lesion:
+        if damage.name not in within_visit.LESIONS:
+            raise unknown("lesion of a memory of steps", damage.name, within_visit.LESIONS)
+        owner.lesion = damage.name
+        return None
     if owner is None or not isinstance(owner.memory, DND):
         if trial.lesion:
             raise InputError("this run has no memory to lesion")

@@ -15,6 +15,9 @@ def draw(steps: pd.DataFrame, stored: pd.DataFrame, cells: Array, folder: Path) 
         paths.append(_gate(steps, folder / "gate.png"))
     if "retrieved_task" in steps:
         paths.append(_retrieval(steps[steps.step == 0], folder / "retrieval.png"))
+        reads = steps.groupby(["lane", "epoch", "visit"]).retrieved_task
+        if (reads.nunique() > 1).any():
+            paths.append(_recognition(steps, folder / "recognition.png"))
     if len(stored) > 2 and cells.shape[1] > 1:
         paths.append(_cells(stored, cells, folder / "cells.png"))
     return paths
@@ -37,6 +40,23 @@ def _retrieval(reads: pd.DataFrame, path: Path) -> Path:
         axes.plot(precision, "x--", label="hits on the right task")
         axes.set_ylim(-0.05, 1.05)
         label(axes, "exposure", "share")
+    return path
+
+
+def _recognition(steps: pd.DataFrame, path: Path) -> Path:
+    """For a memory that is read at every step."""
+    right = steps.retrieved_task == steps.task
+    wrong = steps.retrieved_age.notna() & ~right
+    repeat = steps.exposure > 0
+    with figure(path) as ((axes,),):
+        for name, found, among in (
+            ("repeat visits: the right task", right, repeat),
+            ("repeat visits: another task", wrong, repeat),
+            ("first visits: another task", wrong, ~repeat),
+        ):
+            axes.plot(found[among].groupby(steps.step[among]).mean(), marker=".", label=name)
+        axes.set_ylim(-0.05, 1.05)
+        label(axes, "step of the visit", "share of reads that recognise")
     return path
 
 

@@ -10,7 +10,7 @@ from epl2rl.agents.actor_critic import ActorCritic, Optimiser, heads_of
 from epl2rl.agents.actor_critic_config import ActorCriticConfig, Pace
 from epl2rl.agents.losses import Loss
 from epl2rl.agents.targets import Critic, critics_of
-from epl2rl.build.memory import Arena, build_memory_policy, core_context
+from epl2rl.build.memory import Arena, build_memory_policy, core_context, input_width
 from epl2rl.build.network import build_network, hidden_matrices
 from epl2rl.build.stream import torch_seed
 from epl2rl.config import Config
@@ -19,7 +19,7 @@ from epl2rl.nets.fused import FusedTape
 from epl2rl.nets.muon import Muon
 from epl2rl.nets.network import Network
 from epl2rl.nets.recurrent import Recurrent
-from epl2rl.nets.scales import Scales, scaled_width
+from epl2rl.nets.scales import Scales
 from epl2rl.nets.seeding import torch_seeded
 from epl2rl.nets.tape import Tape
 from epl2rl.nets.torch_adam import TorchAdam
@@ -37,6 +37,8 @@ def build_actor(
     modules = nn.ModuleDict({"policy": network})
     if memory.dictionary is not None and memory.dictionary.encoder is not None:
         modules["key_encoder"] = memory.dictionary.encoder
+    if memory.module is not None:
+        modules["memory"] = memory.module
     with torch_seeded(torch_seed(config, "core", 1)):
         losses = [_loss(name, arena, own.hidden) for name in own.losses]
     if weighted := [loss for loss in losses if isinstance(loss, nn.Module)]:
@@ -47,8 +49,7 @@ def build_actor(
     modules.train(learns)
     recurrent = Recurrent(_tape(config, arena, network), memory)
     if learns and own.write_gradient and own.route == "gate":
-        inputs = scaled_width(arena.spec) if own.normalise else arena.spec.inputs
-        recurrent.rehearse(inputs, steps=own.write_gradient + 1)
+        recurrent.rehearse(input_width(config, arena.spec), steps=own.write_gradient + 1)
     agent = ActorCritic(
         own,
         spec=arena.spec,
@@ -72,6 +73,7 @@ def new_network(config: Config, arena: Arena, generation: int = 0) -> Network:
             heads=heads_of(own, arena.spec, _critics(config, arena)),
             context=core_context(config, arena, own.route, own.hidden),
             reads=config.task.parts if own.route == "gate" else 0,
+            epoch_steps=config.epoch_steps(arena.spec),
             fused=own.fused and config.device == "cpu",
         )
     network.resumes = own.resumes and own.core == "eplstm" and config.task.parts == 1
@@ -81,7 +83,7 @@ def new_network(config: Config, arena: Arena, generation: int = 0) -> Network:
 def _tape(config: Config, arena: Arena, network: Network) -> Tape:
     own = _own(config)
     if own.fused and own.is_lstm and config.device == "cpu":
-        return FusedTape(network, arena.lanes, own.rollout_steps(arena.spec))
+        return FusedTape(network, arena.lanes, config.rollout_steps(arena.spec))
     one_pass = own.algorithm == "a2c" and not config.memory.learned_keys
     keeps_graph = one_pass and not hasattr(network.core, "unroll")
     return TorchTape(network, arena.lanes, keeps_graph, seed=torch_seed(config, "core"))

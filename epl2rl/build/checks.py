@@ -15,6 +15,7 @@ from epl2rl.build.stream import build_task, real_classes
 from epl2rl.build.system import Misfit, build
 from epl2rl.config import Config
 from epl2rl.memory.eviction import RULES
+from epl2rl.nets.transformer import HEADS
 from epl2rl.rewards.features import layouts
 from epl2rl.rewards.learned_config import LearnedConfig
 from epl2rl.rewards.reward import RewardConfig
@@ -53,6 +54,7 @@ def check(config: Config, trained: bool = False, here: bool = True) -> float:
     if here:
         check_machine(config, needed)
     _check_agent(config, spec)
+    _check_memory(config, spec)
     _check_reward(config, spec)
     if not trained:
         _check_sources(config, spec)
@@ -73,7 +75,7 @@ def _check_names(config: Config) -> None:
     environments = [getattr(own.task, "env", None) for own in (config, config.for_evaluation())]
     for name in imports_in(config.model_dump()):
         plugins.find(name, or_else=True if name in environments else None)
-    for field, built_in in (("eviction", RULES), ("write", WRITE_RULES)):
+    for field, built_in in (("eviction", RULES), ("write", [*WRITE_RULES, "step"])):
         name = getattr(config.memory, field)
         if ":" not in name and name not in built_in:
             raise unknown(f"memory.{field}", name, built_in)
@@ -100,6 +102,8 @@ def _check_same_spaces(config: Config, trained: Spec, evaluated: Spec) -> None:
             raise InputError(
                 f"eval.task must keep the agent's spaces: {name} goes from {one} to {other}"
             )
+    if (config.task.cue == "absent") != (config.for_evaluation().task.cue == "absent"):
+        raise InputError("eval.task.cue cannot come or go: the keys were part of training")
     for name in CUE_SHAPE:
         if getattr(config.task, name, None) != getattr(config.for_evaluation().task, name, None):
             free = name == "bits" and getattr(config.agent, "route", None) != "cue"
@@ -147,20 +151,47 @@ def _check_agent(config: Config, spec: Spec) -> None:
         return
     if ":" not in agent.core and agent.core not in CORES:
         raise unknown("agent.core", agent.core, CORES)
-    if config.memory.learned_keys and agent.route == "input":
-        raise InputError("memory.learned_keys trains through the gate; use agent.core eplstm")
-    if config.memory.learned_keys and config.memory.k < 2:
-        raise InputError("memory.learned_keys needs memory.k of 2 or more; one has no gradient")
-    if agent.write_gradient and (config.task.parts, config.memory.k, config.memory.stores) != (
-        1,
-        1,
-        "c",
-    ):
-        raise InputError("agent.write_gradient needs one cue to a task, memory.k 1 and stores c")
+    if agent.core == "transformer" and agent.hidden % HEADS:
+        raise InputError(f"agent.hidden must be a multiple of the transformer's {HEADS} heads")
     if agent.encoder and not agent.layers and not spec.observation:
         raise InputError("agent.encoder: this task has no observation to encode")
     if agent.generations > 1 and not config.trains_reward:
         raise InputError("agent.generations needs reward.kind learned, which outlives them")
+
+
+def _check_memory(config: Config, spec: Spec) -> None:
+    agent, memory = config.agent, config.memory
+    by_step, uncued = memory.write == "step", config.task.cue == "absent"
+    if uncued and getattr(config.reward, "per", None) == "task":
+        raise InputError("reward.per task counts under a cue, and task.cue is absent")
+    if not config.has_memory:
+        return
+    if not isinstance(agent, ActorCriticConfig):
+        if by_step or uncued:
+            raise InputError("task.cue absent and memory.write step are for agent.kind recurrent")
+        return
+    if memory.learned_keys and agent.route == "input":
+        raise InputError("learned keys train through the gate; use agent.core eplstm")
+    if (by_step or uncued) and not memory.learned_keys:
+        raise InputError("with no cue to read by, memory.learned_keys must be above 0")
+    if agent.write_gradient and not _reads_one_cell(config):
+        raise InputError("agent.write_gradient needs a visit to read one stored c, under its cue")
+    if by_step:
+        if memory.read != "step" or config.task.parts > 1:
+            raise InputError("memory.write step needs memory.read step, and one cue to a task")
+    elif uncued:
+        if not spec.observation:
+            raise InputError("task.cue is absent, and this task shows nothing to know it by")
+        if (memory.metric, memory.kernel) != ("cosine", "softmax"):
+            raise InputError("with no cue, memory.metric is cosine and memory.kernel softmax")
+    elif memory.learned_keys and memory.k < 2:
+        raise InputError("memory.learned_keys needs memory.k of 2 or more; one has no gradient")
+
+
+def _reads_one_cell(config: Config) -> bool:
+    memory = config.memory
+    plain = memory.k == 1 and memory.stores == "c" and memory.read == "visit"
+    return plain and config.task.parts == 1 and not memory.learned_keys
 
 
 def _check_reward(config: Config, spec: Spec) -> None:

@@ -10,11 +10,16 @@ from epl2rl.config import Config
 from epl2rl.memory import DND
 from epl2rl.memory.radii import radii
 from epl2rl.nets.memory_policy import MemoryPolicy, Route, WriteRule, after_episodes, context_width
+from epl2rl.nets.recognising import Recognising
+from epl2rl.nets.scales import scaled_width
 from epl2rl.nets.seeding import torch_seeded
+from epl2rl.nets.task_keys import TaskKeys
+from epl2rl.nets.within_visit import StepAttention, WithinVisit
 from epl2rl.tasks import Spec
 from epl2rl.tasks.cues import Cues
 
 WRITE_RULES: dict[str, WriteRule | None] = {"visit": None, "episode": after_episodes}
+STEPS_KEPT = 512
 
 
 class Arena(NamedTuple):
@@ -27,6 +32,8 @@ class Arena(NamedTuple):
 
 def build_dictionary(config: Config, arena: Arena, width: int, learned_keys: int = 0) -> DND:
     own = config.memory
+    if config.task.cue == "absent":
+        return _dictionary_of_seen_tasks(config, arena, width)
     settings = own.model_dump() | {"learned_keys": learned_keys}
     settings["capacity"] = own.capacity or config.writes_in_an_epoch(arena.spec.episodes)
     clean = None if learned_keys else arena.cues.clean()
@@ -47,6 +54,16 @@ def build_dictionary(config: Config, arena: Arena, width: int, learned_keys: int
     return DND(arena.lanes, arena.cues.width, width, encoder=encoder, rule=rule, **settings)
 
 
+def _dictionary_of_seen_tasks(config: Config, arena: Arena, width: int) -> DND:
+    """Its keys are made, and its reads are blended, by `Recognising`."""
+    own = config.memory
+    settings = own.model_dump()
+    settings.update(learned_keys=0, miss="nearest")
+    settings["capacity"] = own.capacity or config.writes_in_an_epoch(arena.spec.episodes)
+    rule = plugins.find(own.eviction) if ":" in own.eviction else None
+    return DND(arena.lanes, own.learned_keys, width, rule=rule, **settings)
+
+
 def core_context(config: Config, arena: Arena, route: Route, hidden: int) -> int:
     return context_width(route, config.task.parts, arena.cues.width, hidden)
 
@@ -54,10 +71,32 @@ def core_context(config: Config, arena: Arena, route: Route, hidden: int) -> int
 def build_memory_policy(
     config: Config, arena: Arena, route: Route, hidden: int, learned_keys: int = 0
 ) -> MemoryPolicy:
-    dictionary = rule = None
-    if route in ("gate", "input"):
-        dictionary = build_dictionary(config, arena, hidden, learned_keys)
-        name = config.memory.write
-        rule = plugins.find(name)(arena.spec, arena.lanes) if ":" in name else WRITE_RULES[name]
+    own, spec = config.memory, arena.spec
     cue_shape = arena.lanes, config.task.parts, arena.cues.width
-    return MemoryPolicy(dictionary, route, cue_shape, hidden, rule)
+    if route not in ("gate", "input"):
+        return MemoryPolicy(None, route, cue_shape, hidden)
+    seeded = torch_seeded(torch_seed(config, "weights", 1))
+    if own.write == "step":
+        with seeded:
+            attention = StepAttention(input_width(config, spec), own.learned_keys, hidden)
+        attention.features.fused = config.device == "cpu"
+        return WithinVisit(attention.to(config.device), arena.lanes, steps_kept(config, spec))
+    dictionary = build_dictionary(config, arena, hidden, learned_keys)
+    rule = (
+        plugins.find(own.write)(spec, arena.lanes) if ":" in own.write else WRITE_RULES[own.write]
+    )
+    if config.task.cue == "absent":
+        with seeded:
+            keys = TaskKeys(spec.observation, own.learned_keys, own.temperature)
+        return Recognising(dictionary, keys.to(config.device), own.read == "step", rule)
+    return MemoryPolicy(dictionary, route, cue_shape, hidden, rule, every_step=own.read == "step")
+
+
+def input_width(config: Config, spec: Spec) -> int:
+    """Of what a recurrent agent's network is given."""
+    return scaled_width(spec) if getattr(config.agent, "normalise", False) else spec.inputs
+
+
+def steps_kept(config: Config, spec: Spec) -> int:
+    """By a memory that is written at every step."""
+    return config.memory.capacity or spec.longest_visit or STEPS_KEPT

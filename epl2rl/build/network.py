@@ -16,6 +16,7 @@ from epl2rl.nets.encoders import ImageFeatures, ObservationEncoder, convolved
 from epl2rl.nets.muon import Block
 from epl2rl.nets.network import Network
 from epl2rl.nets.scales import scaled_width
+from epl2rl.nets.transformer import Transformer
 from epl2rl.tasks import Spec
 
 IMAGE_FEATURES = 64
@@ -26,7 +27,13 @@ SMALLEST_BLOCK = 8  # rows or columns of a matrix that Muon trains
 
 
 def build_network(
-    own: ActorCriticConfig, spec: Spec, heads: Heads, context: int, reads: int, fused: bool
+    own: ActorCriticConfig,
+    spec: Spec,
+    heads: Heads,
+    context: int,
+    reads: int,
+    epoch_steps: int,
+    fused: bool,
 ) -> Network:
     """It draws from torch's generator."""
     inputs = scaled_width(spec) if own.normalise else spec.inputs
@@ -34,7 +41,7 @@ def build_network(
     if not own.layers:
         features = own.encoder or (IMAGE_FEATURES if spec.images else 0)
         seen = inputs - spec.observation + features if features else inputs
-        core = _core(own, seen + context, reads)
+        core = _core(own, seen + context, reads, epoch_steps)
         encoder = ObservationEncoder(spec, features) if features else None
         return Network(core, own.hidden, outputs, encoder)
 
@@ -45,7 +52,7 @@ def build_network(
     top = Dense(own.hidden + width, own.hidden, (own.hidden + width) ** -0.5, bias_deviation=0)
     first.fused = top.fused = fused
     network = Network(
-        core=_core(own, width + context, reads),
+        core=_core(own, width + context, reads, epoch_steps),
         hidden=own.hidden,
         outputs=outputs,
         encoder=nn.Sequential(ImageFeatures(images, IMAGE_FEATURES), first) if images else first,
@@ -55,7 +62,9 @@ def build_network(
     return network
 
 
-def _core(own: ActorCriticConfig, inputs: int, reads: int) -> nn.Module:
+def _core(own: ActorCriticConfig, inputs: int, reads: int, epoch_steps: int) -> nn.Module:
+    if own.core == "transformer":
+        return Transformer(inputs, own.hidden, context=epoch_steps)
     if own.core == "gru":
         return Gru(inputs, own.hidden)
     if not own.is_lstm:

@@ -78,7 +78,7 @@ def _foresight(config: Config, own: ForesightConfig, actor: ActorCritic) -> Fore
     """None where nothing recurs, or where the return spans the epoch already."""
     spec = actor.spec
     to_come = visits_to_come(config.task.order())
-    if not to_come or not config.has_memory or spec.trials:
+    if not to_come or not config.remembers_visits or spec.trials:
         return None
     sure_things = None
     if own.start_up:
@@ -96,16 +96,17 @@ def _count_dictionary(config: Config, arena: Arena) -> DND:
 
 
 def _network(config: Config, own: LearnedConfig, arena: Arena) -> Recurrent:
-    route: Route = "gate" if own.memory else "none"
+    by_cue = config.task.cue != "absent" and config.memory.write != "step"
+    route: Route = "gate" if own.memory and by_cue else "none"
     seen, features = layouts(arena.spec, own.sees_action)
     inputs = seen.width + core_context(config, arena, route, own.hidden)
-    reads = config.task.parts if own.memory else 0
+    reads = config.task.parts if route == "gate" else 0
     with torch_seeded(torch_seed(config, "weights", 0)):
         core = EpLSTMCell(inputs, own.hidden, reads, forget_bias=own.forget_bias)
         network = Network(core, own.hidden, features.outputs).to(config.device)
     tape: Tape
     if config.device == "cpu":
-        tape = FusedTape(network, arena.lanes, config.agent.rollout_steps(arena.spec))
+        tape = FusedTape(network, arena.lanes, config.rollout_steps(arena.spec))
     else:
         tape = TorchTape(network, arena.lanes)
     return Recurrent(tape, build_memory_policy(config, arena, route, own.hidden))

@@ -5,6 +5,7 @@ from numpy.random import default_rng
 
 from epl2rl import machine
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
+from epl2rl.build.memory import steps_kept
 from epl2rl.config import Config
 from epl2rl.rewards.counts import COUNTED_TASKS, counted_places
 from epl2rl.rewards.learned_config import LearnedConfig
@@ -28,15 +29,20 @@ def bytes_needed(config: Config, task: Task, task_lanes: int, lanes: int) -> flo
     """A rough estimate of the largest arrays, for `lanes` like the `task_lanes` of `task`."""
     spec, agent, parts = task.spec, config.agent, config.task.parts
     visits = config.task.order().visits
-    steps = agent.rollout_steps(spec)
+    steps = config.rollout_steps(spec)
     cue = spec.cue or config.task.cues().width
     truth = task.draw(default_rng(0), 1, 1).size
     entries = config.memory.capacity or config.writes_in_an_epoch(spec.episodes)
 
+    if config.memory.write == "step":
+        entries = steps_kept(config, spec)
+        cue = spec.inputs
     arrays = [x for own in vars(task).values() for x in (own if isinstance(own, tuple) else [own])]
     own_bytes = sum(x.nbytes for x in arrays if getattr(x, "shape", ())[:1] == (task_lanes,))
     per_lane = own_bytes / 4 / task_lanes  # in floats, like the rest
     per_lane += 4 * visits * parts * (cue + 2 * truth + 6)  # the plans
+    if config.memory.write == "step" and lanes == config.lanes:
+        per_lane += 6 * steps * (entries + steps)  # attention, while learning
     per_lane += 3 * steps * spec.inputs  # the rollout
     shared = 12.0 * spec.episodes  # the tally
 
@@ -44,6 +50,8 @@ def bytes_needed(config: Config, task: Task, task_lanes: int, lanes: int) -> flo
     if isinstance(agent, ActorCriticConfig):
         networks.append(agent.hidden)
         per_lane += entries * agent.write_gradient * (spec.inputs + spec.actions)
+        if agent.core == "transformer":  # three copies of its cache, and a rollout's attention
+            per_lane += config.epoch_steps(spec) * (12 * agent.hidden + 4 * steps)
         shared += 4 * agent.encoder * (spec.observation + 5 * agent.hidden)
     else:
         per_lane += agent.floats_per_lane(spec, entries)

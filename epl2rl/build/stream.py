@@ -29,13 +29,14 @@ from epl2rl.tasks.bandits import (
 from epl2rl.tasks.choice import ChoiceConfig, ContextualChoice
 from epl2rl.tasks.classes import load_classes
 from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
-from epl2rl.tasks.cues import Cues, Examples, FromTask
+from epl2rl.tasks.cues import Cues, Examples, FromTask, NoCues
 from epl2rl.tasks.dark import DarkRoom, DarkRoomConfig, KeyToDoor, KeyToDoorConfig
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.gym_config import GymConfig
 from epl2rl.tasks.gym_task import GymTask
 from epl2rl.tasks.point_robot import PointRobot, PointRobotConfig
 from epl2rl.tasks.two_step import TwoStep, TwoStepConfig
+from epl2rl.tasks.uncued import Glimpse, GlimpseConfig, TMaze, TMazeConfig
 from epl2rl.tasks.world import GridConfig
 from epl2rl.training.system import ENVIRONMENT
 
@@ -67,6 +68,10 @@ def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = Fa
             return KeyToDoor(config, lanes, rng)
         case PointRobotConfig():
             return PointRobot(config, lanes)
+        case GlimpseConfig():
+            return Glimpse(config, lanes, rng)
+        case TMazeConfig():
+            return TMaze(config, lanes)
         case BarcodeConfig() if config.sure:
             return SureArmBandit(config, lanes, rng)
         case BanditConfig():
@@ -133,6 +138,8 @@ def class_embeddings(config: Config) -> Weights:
 
 
 def build_cues(config: Config, task: Task, evaluating: bool, weights: Weights) -> Cues:
+    if config.task.cue == "absent":
+        return NoCues()
     if "classes.seen" in weights:
         embeddings = weights["classes.held_out" if evaluating else "classes.seen"]
         if len(embeddings) < (needed := getattr(config.task, "most_tasks", 0)):
@@ -172,7 +179,7 @@ def build_stream(
             cues=build_cues(config, task, evaluating, weights),
             lanes=lanes,
             seeds=seeds(config, "tasks", evaluating),
-            unbroken=getattr(config.agent, "core", None) == "lstm-persistent",
+            unbroken=config.spans_epoch,
             epochs=epochs,
             patience=patience,
         )

@@ -94,7 +94,7 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
         agent=agent,
         reward=reward,
         update=update,
-        rollout_steps=config.agent.rollout_steps(stream.spec),
+        rollout_steps=config.rollout_steps(stream.spec),
         unit=build_unit(config),
         taught=config.agent.restarts and isinstance(reward, LearnedReward),
         modules=modules,

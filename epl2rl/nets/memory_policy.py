@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND, Neighbours
@@ -45,6 +45,22 @@ class Held(NamedTuple):
     recalled: Array
 
 
+class Sight(NamedTuple):
+    """What a read has to go by. `inputs` and `cue` have a row for every lane."""
+
+    inputs: Array
+    cue: Array
+    lanes: Array  # that take a step
+    starting: Array  # those of them whose visit begins
+
+
+class Recollection(NamedTuple):
+    """A rollout's reads, with gradients to whatever learns from them."""
+
+    recalled: Tensor | None  # [T, lanes, ...]
+    loss: Tensor | None  # of the memory's own
+
+
 class LearnedRead(NamedTuple):
     """A read under learned keys, kept so that their encoder can be trained through it."""
 
@@ -55,9 +71,11 @@ class LearnedRead(NamedTuple):
 
 
 class MemoryPolicy:
-    """Reads as a visit begins, and holds the result. Writes as it ends, or when `rule` says."""
+    """Reads under the cue as a visit begins, or at `every_step`, and holds the result. Writes as
+    the visit ends, or when `rule` says."""
 
-    saved = ("held", "dictionary", "rule")
+    saved: tuple[str, ...] = ("held", "dictionary", "rule")
+    module: nn.Module | None = None  # the weights that it learns, if not its dictionary's encoder
 
     def __init__(
         self,
@@ -66,12 +84,14 @@ class MemoryPolicy:
         cue_shape: tuple[int, ...],
         hidden: int,
         rule: WriteRule | None = None,
+        every_step: bool = False,
     ) -> None:
         lanes, self._parts, cue_width = cue_shape
         self.dictionary = dictionary
         self.memory: Memory | None = dictionary
         self.route = route
         self.rule = rule
+        self.every_step = every_step
         context = context_width(route, self._parts, cue_width, hidden)
         recalled = self._parts * hidden if route == "gate" else 0
         self.held = Held(*(np.zeros((lanes, width), np.float32) for width in (context, recalled)))
@@ -83,22 +103,27 @@ class MemoryPolicy:
         self._learned_reads: list[LearnedRead] = []
         self.reads = self.hits = 0  # in this rollout
 
-    def read(self, lanes: Array, cue: Array, t: int) -> None:
-        """These lanes begin visits at step t of the rollout. `cue` has a row for every lane."""
-        self.held = self._after_read(lanes, cue, t)
+    def refresh(self) -> None:
+        """The weights have changed."""
+        if self.dictionary is not None and self.dictionary.config.learned_keys:
+            self.dictionary.refresh()
 
-    def preview(self, lanes: Array, cue: Array) -> Held:
+    def read(self, sight: Sight, t: int) -> None:
+        """At step t of the rollout. It is needed only where a visit begins, or at `every_step`."""
+        self.held = self._after_read(sight, t)
+
+    def preview(self, sight: Sight) -> Held:
         """What `read` would hold, leaving everything as it is."""
-        return self._after_read(lanes, cue, None)
+        return self._after_read(sight, None)
 
-    def _after_read(self, lanes: Array, cue: Array, t: int | None) -> Held:
-        context, recalled = self.held
+    def _after_read(self, sight: Sight, t: int | None) -> Held:
+        lanes = sight.lanes if self.every_step else sight.starting
         if self.route == "none" or not lanes.size:
             return self.held
-        cues, rows = self._per_part(lanes, cue)
+        cues, rows = self._per_part(lanes, sight.cue)
         memory = self.memory
         if memory is None:
-            return Held(_with_rows(context, lanes, cues), recalled)
+            return self.held._replace(context=with_rows(self.held.context, lanes, cues))
         if t is not None and isinstance(memory, DND) and memory.encoder is not None:
             found = memory.search(cues, rows)
             blend = partial(memory.blend, memory.as_query(cues), memory.entries(rows, found.slots))
@@ -106,16 +131,20 @@ class MemoryPolicy:
             value = read.value.numpy(force=True)
         else:
             value, found = memory.recall(cues, rows, touch=t is not None)
-        match = np.empty((len(rows), MATCH), np.float32)
+        return self._holding(lanes, value, found, counted=t is not None)
+
+    def _holding(self, lanes: Array, value: Array, found: Neighbours, counted: bool) -> Held:
+        context, recalled = self.held
+        match = np.empty((len(value), MATCH), np.float32)
         match[:, STRENGTH] = found.strength
         match[:, HIT] = found.slots[:, 0] >= 0
-        if t is not None:
+        if counted:
             self.nearest = found.slots[:, 0]
             self.reads += len(match)
             self.hits += int(np.count_nonzero(match[:, HIT]))
         if self.route == "input":
-            return Held(_with_rows(context, lanes, np.hstack([match, np.tanh(value)])), recalled)
-        return Held(_with_rows(context, lanes, match), _with_rows(recalled, lanes, value))
+            return Held(with_rows(context, lanes, np.hstack([match, np.tanh(value)])), recalled)
+        return Held(with_rows(context, lanes, match), with_rows(recalled, lanes, value))
 
     def writers(self, step: Step) -> Array:
         """The lanes that write after this step."""
@@ -144,14 +173,14 @@ class MemoryPolicy:
         if self.memory is not None and lanes.size:
             self.memory.clear(lanes)
 
-    def recalled_with_gradients(self, steps: int, afresh: bool) -> Tensor | None:
-        """What was held through this rollout, [T, B, ...], if there are keys to learn from it.
+    def recollect(self, steps: int, lanes: Array, afresh: bool) -> Recollection:
+        """What these lanes held through this rollout, if there are keys to learn from it.
 
         `afresh` blends again, for an encoder that has changed or a graph that has been used.
         """
         reads = self._learned_reads
         if not reads:
-            return None
+            return Recollection(None, None)
         held = torch.as_tensor(self._first.recalled).to(reads[0].value)
         stretches = [held.expand(reads[0].t, -1, -1)] if reads[0].t else []
         for read, until in zip(reads, [*(later.t for later in reads[1:]), steps]):
@@ -160,14 +189,15 @@ class MemoryPolicy:
                 value = held.index_copy(0, torch.as_tensor(read.lanes).to(held.device), value)
             held = value
             stretches.append(held.expand(until - read.t, -1, -1))
-        return stretches[0] if len(stretches) == 1 else torch.cat(stretches)
+        whole = stretches[0] if len(stretches) == 1 else torch.cat(stretches)
+        return Recollection(whole if len(lanes) == len(held) else whole[:, lanes], None)
 
     def _per_part(self, lanes: Array, cue: Array) -> tuple[Array, Array]:
         cues = cue if len(lanes) == len(cue) else cue[lanes]
         return cues.reshape(-1, cue.shape[2]), lanes.repeat(self._parts)
 
 
-def _with_rows(held: Array, lanes: Array, rows: Array) -> Array:
+def with_rows(held: Array, lanes: Array, rows: Array) -> Array:
     rows = rows.reshape(len(lanes), -1)
     if len(lanes) == len(held):
         return rows

@@ -35,6 +35,7 @@ class Unrolled(NamedTuple):
 
     hidden: Tensor
     outputs: Tensor
+    key_loss: Tensor | None = None  # by which a memory learns its keys
 
 
 class Network(nn.Module):

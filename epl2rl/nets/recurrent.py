@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from epl2rl.maths.jit import Array
-from epl2rl.nets.memory_policy import Held, MemoryPolicy
+from epl2rl.nets.memory_policy import Held, MemoryPolicy, Sight
 from epl2rl.nets.network import Frame, Unrolled
 from epl2rl.nets.rehearsal import Rehearsal
 from epl2rl.nets.tape import Peek, Record, Tape
@@ -47,10 +47,10 @@ class Recurrent:
         return Frame(inputs, held.context, held.recalled, fresh)
 
     def step(self, inputs: Array, view: View) -> Array:
-        """Read memory where a visit begins, and take one step."""
+        """Read memory where that is due, and take one step."""
         t = len(self.tape.frames)
-        if view.starting.size:
-            self.memory.read(view.starting, view.cue, t)
+        if view.starting.size or self.memory.every_step:
+            self.memory.read(Sight(inputs, view.cue, self._all, view.starting), t)
             if self.rehearsal:
                 self.rehearsal.read(t, view.starting, self.memory.nearest)
         frame = self._frame(inputs, self.memory.held, view.fresh)
@@ -65,12 +65,13 @@ class Recurrent:
 
     def look_ahead(self, inputs: Array, view: View) -> Array:
         """The outputs of every lane's next step, leaving state and memory as they are."""
-        held = self.memory.preview(view.starting, view.cue)
+        held = self.memory.preview(Sight(inputs, view.cue, self._all, view.starting))
         return self.tape.peek(self._frame(inputs, held, view.fresh), self._all).outputs
 
     def begin_again(self, inputs: Array, cue: Array, lanes: Array) -> Array:
         """The outputs of a first step under these lanes' cues, with memory as it is now."""
-        frame = self._frame(inputs, self.memory.preview(lanes, cue), ~self._never)
+        held = self.memory.preview(Sight(inputs, cue, lanes, starting=lanes))
+        frame = self._frame(inputs, held, ~self._never)
         return self.tape.peek(frame.of(lanes), lanes).outputs
 
     def remember(self, outcome: Callable[[Step], Array], step: Step) -> None:
@@ -92,8 +93,9 @@ class Recurrent:
         """This rollout with gradients, before any update."""
         if self.rehearsal:
             return self.replay(self.tape.record())
-        steps = len(self.tape.frames)
-        return self.tape.unroll(self.memory.recalled_with_gradients(steps, afresh=False))
+        recalled, loss = self.memory.recollect(len(self.tape.frames), self._all, afresh=False)
+        unrolled = self.tape.unroll(recalled)
+        return unrolled if loss is None else unrolled._replace(key_loss=loss)
 
     def replay(self, record: Record, lanes: Array | None = None) -> Unrolled:
         """A recorded rollout under the current weights. It must be this one if its reads have
@@ -103,5 +105,5 @@ class Recurrent:
             return self.tape.replay(
                 record, lanes, self.rehearsal.recalled(self.tape, record, lanes)
             )
-        recalled = self.memory.recalled_with_gradients(len(record.frames.fresh), afresh=True)
-        return self.tape.replay(record, lanes, None if recalled is None else recalled[:, lanes])
+        recalled, loss = self.memory.recollect(len(record.frames.fresh), lanes, afresh=True)
+        return self.tape.replay(record, lanes, recalled)._replace(key_loss=loss)
