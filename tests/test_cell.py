@@ -56,7 +56,7 @@ def run(fused, network, frames, state, d_outputs):
     recalled.requires_grad_()
     for chosen in (np.s_[:], lanes):
         if chosen is lanes:
-            unrolled = tape.replay(tape.record(), lanes, recalled)
+            unrolled = tape.replay(tape.record(), lanes, recalled[:, lanes])
         else:
             unrolled = tape.unroll(recalled)
         loss = (unrolled.outputs * torch.tensor(d_outputs[:, chosen])).sum()

@@ -89,6 +89,7 @@ def test_constant_differences_get_the_sign_test_and_rounding_is_no_difference():
     assert estimate([1.0] * 50).p < 0.001
 
 
+@pytest.mark.slow
 def test_arms_that_change_the_task_have_their_own_references():
     arms = "metrics = ['regret']\n[arms]\nfew.task.arms = 2\nmany = {}\nsmall.agent.hidden = 2"
     report = epl2rl.study(write(BASE + arms), out="out", seeds=[0]).report
@@ -170,6 +171,7 @@ def test_a_cue_that_differs_between_visits_needs_an_inexact_read():
     assert run.metrics.hit_rate.mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_check_counts_goals_that_are_hard_to_reach_and_knows_a_global_generator(monkeypatch):
     monkeypatch.setattr(check_env, "SECONDS", 30)
     goals, env = set(), DarkRoom(5)

@@ -58,7 +58,7 @@ def test_train_then_eval(capsys):
         ("train barcode --reward.kind=rnd", "needs observations"),
         ("train tabular --reward.kind=learned --steps=9", "reward.load"),
         ("train key-box --agent.hidden=0", "hidden units"),
-        ("train tabular --reward.kind=foresight", "use agent.kind recurrent"),
+        ("train tabular --reward.kind=foresight --agent.recall=true", "use agent.kind recurrent"),
         ("train teacher --reward.load=nowhere", "not a run folder"),
         ("train gym", "task.env"),
         ("train gym --task.env=CartPole-v1 --task.options.render_mode=None", "TOML"),

@@ -14,8 +14,12 @@ def test_a_bonus_does_not_outbid_the_goal_of_a_maze(kind, pays):
     assert trained("tabular", maze).result["return"] > 57 * pays
 
 
-def test_a_large_one_does():
-    maze = {"lanes": 8, "task.episodes": 60, "reward": {"kind": "count", "scale": 10}}
+def test_a_plain_gain_does():
+    maze = {
+        "lanes": 8,
+        "task.episodes": 60,
+        "reward": {"kind": "count", "scale": 0.1, "relative": False},
+    }
     assert trained("tabular", maze).result["return"] < 50
 
 

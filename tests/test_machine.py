@@ -59,6 +59,7 @@ def test_runs_on_python_threads_are_the_same_as_alone():
         assert_same_run(path, run("alone", seed))
 
 
+@pytest.mark.slow
 def test_a_forked_pool_trains_after_its_parent_has():
     code = """
 import multiprocessing, epl2rl

@@ -22,6 +22,7 @@ def test_a_finished_run_with_a_damaged_file_is_made_whole_by_its_command(damaged
     assert_same_run("run", "whole")
 
 
+@pytest.mark.slow
 def test_a_damaged_file_costs_a_study_that_run_alone_until_it_is_run_again():
     write(BASE + "lesions.a = ['no-read']\n[arms.a]")
     whole = epl2rl.study("study.toml", out="out", workers=1).report.summary

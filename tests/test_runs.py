@@ -56,7 +56,13 @@ def test_every_kind_of_agent_resumes_to_the_bit(kind, monkeypatch):
     assert_same_run("whole", "run")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number",
+    [
+        signal.SIGTERM,
+        *(pytest.param(n, marks=pytest.mark.slow) for n in (signal.SIGINT, signal.SIGKILL)),
+    ],
+)
 def test_a_signalled_process_continues_to_the_same_result(number):
     longer = {"steps": 150_000, "checkpoint_seconds": 0.05 if number == signal.SIGKILL else 999}
     Path("run.toml").write_text(to_toml(resolve("barcode", KINDS["a2c"][1] | longer)))

@@ -217,6 +217,7 @@ def test_a_video_shows_one_task_twice_from_its_first_step_to_its_last():
     assert [step // 60 for _, step, _ in shown] == [0, 1, 2, 3] * 2
 
 
+@pytest.mark.slow
 def test_a_study_names_evaluations_and_plays_one_again_when_it_changes():
     def table(pulls):
         text = f"evaluations.a.long = {{ task.pulls = {pulls}, greedy = true }}\n[arms.a]"
@@ -252,7 +253,8 @@ def test_diagnostics_have_their_known_values(parent):
 
 
 def test_diagnostics_of_ppo_continuous_actions_and_a_bonus():
-    own = {"task.env": "Pendulum-v1", "reward": {"kind": "count", "scale": 2}, "eval.lanes": 1}
+    bonus = {"kind": "count", "scale": 2, "relative": False}
+    own = {"task.env": "Pendulum-v1", "reward": bonus, "eval.lanes": 1}
     still, wild = (
         train("gym", str(rate), own | {"agent.learning_rate": rate}).metrics for rate in (1e-9, 0.1)
     )

@@ -143,6 +143,7 @@ def test_a_second_launch_trains_only_what_is_new_and_a_change_is_refused(named):
         epl2rl.study("study.toml", {"steps": 9}, out="moved")
 
 
+@pytest.mark.slow
 def test_a_killed_study_continues_to_the_same_results(named):
     with start(
         "study", write(NAMED), "--out", "out", "--workers", 2, "--checkpoint_seconds=0"
@@ -158,6 +159,7 @@ def test_a_killed_study_continues_to_the_same_results(named):
         assert_same_run(path.parent, named.folder / path.parent.relative_to("out"))
 
 
+@pytest.mark.slow
 def test_a_failed_or_crashed_run_stops_no_other(capsys):
     Path("crash.py").write_text("import os\ndef rule(lanes, capacity): os._exit(9)")
     arms = """[arms]
@@ -175,6 +177,7 @@ def test_a_failed_or_crashed_run_stops_no_other(capsys):
     ).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_frozen_reward_comes_from_the_same_seed_and_lanes_are_units_only_when_independent():
     text = """
     seeds = [3]

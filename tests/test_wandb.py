@@ -118,6 +118,7 @@ def test_an_offline_run_has_its_config_history_media_and_checkpoint(monkeypatch)
     assert all(Path(entry.local_path).is_relative_to(inside) for entry in model.manifest.contents)
 
 
+@pytest.mark.slow
 def test_a_study_launched_twice_has_one_run_per_seed_grouped_by_arm_and_a_summary(monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "the-sweeps")
     monkeypatch.setenv("WANDB_SERVICE", f"3-1-unix-{Path('on-the-login-node').resolve()}")
@@ -186,6 +187,7 @@ def test_wandbs_own_variables_are_respected_and_an_id_serves_one_run(stand_in, m
     assert first["id"] == "one-trial" != second["id"]
 
 
+@pytest.mark.slow
 def test_a_study_of_several_tasks_sends_every_tasks_figures(stand_in):
     write(BASE + "[tasks.one]\n[tasks.two]\nconfig.task.arms = 3")
     epl2rl.study("study.toml", OFFLINE, out="out", seeds=[0], workers=1)

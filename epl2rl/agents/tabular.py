@@ -45,10 +45,10 @@ class Moves(NamedTuple):
 
 
 class Tabular(Restarting):
-    """With a `bonus_ceiling`, it is paid a bonus less that, and at most 0. Any gain, however small,
-    would make the actions that a table has tried look better than those that it has not."""
+    """With a `bonus_scale`, a bonus lessens a cost of that size instead of being a gain. Any gain,
+    however small, would make the actions that it has tried look better than those it has not."""
 
-    bonus_ceiling = 0.0
+    bonus_scale = 0.0
     saved = (*Restarting.saved, "planned", "path", "length")
 
     def __init__(self, config: TableConfig, spec: Spec, lanes: int, rng: Generator) -> None:
@@ -82,8 +82,8 @@ class Tabular(Restarting):
     def update(self, step: Step, signal: Array, view: View) -> None:
         assert step.before.state is not None and step.state is not None
         step_size, discount = self.config.step_size, self.config.discount
-        if self.bonus_ceiling:
-            signal = np.minimum(signal - np.float32(self.bonus_ceiling), step.reward)
+        if cost := np.float32(self.bonus_scale):
+            signal = step.reward - cost / (1 + (signal - step.reward) / cost)
         moves = Moves(step.before.state, step.action, signal, step.state, step.terminated)
         if self._method == "monte-carlo":
             _monte_carlo(

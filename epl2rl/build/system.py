@@ -134,7 +134,7 @@ def _learner(
         assert isinstance(own, TabularConfig)
         agent = Tabular(own, spec, lanes, rng)
         if config.bonus_is_relative:
-            agent.bonus_ceiling = scale_of_bonus(config, spec)
+            agent.bonus_scale = scale_of_bonus(config, spec)
     if own.recall:
         agent.memory = agent.dictionary = build_dictionary(config, arena, agent.knowledge.shape[1])
     return agent
