@@ -153,7 +153,7 @@ class Config(Section):
     def _defaults_that_depend(cls, given: Any) -> Any:
         task, memory = given.get("task"), given.get("memory", {})
         if isinstance(task, dict) and isinstance(memory, dict):
-            given = given | {"memory": _usual_memory(task, memory) | memory}
+            given = given | {"memory": usual_memory(task, memory) | memory}
         unset = given.get("steps") is None and given.get("epochs") is None
         return given | {"steps": 6_400_000} if unset else given
 
@@ -292,7 +292,8 @@ class Config(Section):
         return getattr(self.agent, "recall", False) or getattr(self.reward, "memory", False)
 
 
-def _usual_memory(task: dict[str, Any], memory: dict[str, Any]) -> dict[str, Any]:
+def usual_memory(task: dict[str, Any], memory: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from the kind of cue, and from when memory is written."""
     if memory.get("write") == "step":
         return {"read": "step", "learned_keys": 32}
     if task.get("cue") == "absent":

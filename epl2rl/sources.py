@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import tomli_w
 
 from epl2rl import plugins
-from epl2rl.config import KINDS, Config
+from epl2rl.config import KINDS, Config, usual_memory
 from epl2rl.idle import idle_fields, reason_for, refusal
 from epl2rl.migrations import FORMAT, upgrade_config, written_by_a_run
 from epl2rl.presets import PRESETS, locate
@@ -87,7 +87,16 @@ def layer(under: Table, over: Table, whole: bool = True) -> Table:
                 del under[name]
     if "steps" in over or "epochs" in over:
         under = {key: value for key, value in under.items() if key not in ("steps", "epochs")}
+    if whole and isinstance(memory := under.get("memory"), dict):
+        before, after = _usual(under), _usual(merged(under, over))
+        if ("read" in before or "read" in after) and before != after:  # another kind of memory
+            under["memory"] = {k: x for k, x in memory.items() if k not in before | after}
     return merged(under, over)
+
+
+def _usual(table: Table) -> Table:
+    task, memory = (table.get(name) for name in ("task", "memory"))
+    return usual_memory(*(part if isinstance(part, dict) else {} for part in (task, memory)))
 
 
 def load(

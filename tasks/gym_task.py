@@ -49,6 +49,7 @@ class GymTask(Task):
             choices=self.spaces.actions.choices,
             controls=self.spaces.actions.controls,
             episodes=config.episodes,
+            own_limit=_time_limit(config, self.envs[0]),
             reward_bounds=(-1 / config.reward_scale, 1 / config.reward_scale),
             reward_scale=config.reward_scale,
             one_hots=tuple(self.spaces.observations.one_hots),
@@ -210,6 +211,14 @@ class GymTask(Task):
     def close(self) -> None:
         while self.envs:
             self.envs.pop().close()
+
+
+def _time_limit(config: GymConfig, env: Any) -> int:
+    """The environment's or the user's, whichever is less; 0 if neither has set one."""
+    limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    if config.episode_steps != GymConfig.model_fields["episode_steps"].default:
+        limits.append(config.episode_steps)
+    return min(filter(None, limits), default=0)
 
 
 def _reset(env: Any, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, Any]:

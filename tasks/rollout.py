@@ -24,6 +24,7 @@ class Rollout:
     signals: list[Array]  # what the agent trains on: extrinsic reward, a bonus, or their sum
     after: View
     bonus_weight: float = 1.0  # by which the signals hold the bonus
+    progress: float = 0.0  # the share of the run that is done
     withheld: Array | float = 0.0  # of the extrinsic reward, from a recurrent agent's critics
     _stacked: dict[str, Array] = field(default_factory=dict)
 

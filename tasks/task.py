@@ -20,6 +20,7 @@ class Spec:
     steps: int = 0  # a visit lasts this many steps,
     episodes: int = 0  # or this many episodes
     episode_steps: int = 0  # an episode's time limit; 0 for none
+    own_limit: int = 0  # or one that the task itself keeps to, if it is known
     states: int = 0  # how many discrete states there are, for tabular learners
     reward_bounds: tuple[float, float] = (0.0, 1.0)
     shows_reward: bool = True
@@ -37,7 +38,7 @@ class Spec:
     @property
     def longest_visit(self) -> int:
         """In steps; 0 if there is no known limit."""
-        return self.steps or self.episodes * self.episode_steps
+        return self.steps or self.episodes * (self.episode_steps or self.own_limit)
 
     @property
     def actions(self) -> int:

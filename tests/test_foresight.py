@@ -55,13 +55,19 @@ def test_what_pays_alike_in_every_task_is_withheld_and_then_paid():
     system = system_of("sure-arm", lanes=64)
     rollouts = [system.collect() for _ in range(4)]
     for rollout, progress in zip(rollouts, (0.0, 0.25, 0.375, 0.5)):
-        system.reward.progress = progress
+        rollout.progress = progress
         system.reward.learn(rollout)
     sure = rollouts[1]["action"] == 0
     np.testing.assert_allclose(rollouts[1].withheld[sure], 0.6, rtol=1e-5)
     np.testing.assert_allclose(rollouts[1].withheld[~sure], (0.9 + 8 * 0.1) / 9, atol=0.05)
     np.testing.assert_allclose(rollouts[2].withheld[rollouts[2]["action"] == 0], 0.3, rtol=1e-5)
     assert not np.any(rollouts[3].withheld)
+
+
+def test_pay_for_surviving_is_not_withheld():
+    system = system_of("gym", lanes=2, task={"env": "CartPole-v1"}, reward={"kind": "foresight"})
+    system.update(rollout := system.collect(), 0.0)
+    assert rollout.withheld.shape == rollout["reward"].shape and not rollout.withheld.any()
 
 
 @pytest.mark.slow

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from environments import Door
-from helpers import system_of
+from helpers import system_of, train
 from test_learning import trained
+
+from epl2rl.schema import InputError
 
 
 @pytest.mark.parametrize("kind", ["count", "rnd", "icm"])
@@ -56,3 +58,11 @@ def test_teaching_hands_back_the_better_reward(start, rate, kept):
     same = all((run.weights[name] == weight).all() for name, weight in untrained.weights.items())
     assert same == (kept == "untrained") == (run.result["return"] == untrained.result["return"])
     assert scores["untrained"] != untrained.result["return"]  # they are other visits
+
+
+def test_a_shaping_reward_is_loaded_only_at_the_scale_that_it_was_trained_at():
+    small = {"reward": {"kind": "learned", "hidden": 2}}
+    train(out="shaped", overrides=small)
+    with pytest.raises(InputError, match=r"--reward.scale=0.01$"):
+        train(overrides=small | {"reward.load": "shaped"})
+    train(overrides=small | {"reward.load": "shaped", "reward.scale": 0.01})

@@ -48,3 +48,10 @@ def test_each_rival_learns_to_recall(core, recalls):
     small = {"steps": 100_000, "threads": 1, "eval.lanes": 512, "agent": agent}
     result = trained("bernoulli", small | {"task": SHORT | {"kind": "barcode"}}).result
     assert (result["regret_repeat"] < 0.8 * result["regret_first"]) == recalls
+
+
+def test_a_gymnasium_epoch_is_as_long_as_its_time_limits_allow():
+    task = {"env": "CartPole-v1", "tasks": 1, "copies": 3}
+    for limit, steps in (({}, 3 * 500), ({"episode_steps": 20}, 3 * 20)):
+        system = system_of("gym", lanes=1, task=task | limit, agent={"core": "lstm-persistent"})
+        assert system.rollout_steps == steps

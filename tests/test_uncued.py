@@ -114,3 +114,9 @@ def test_a_memory_of_steps_solves_a_t_maze():
 def test_what_cannot_work_is_refused(preset, fields, cause):
     with pytest.raises(InputError, match=cause):
         trained(preset, fields)
+
+
+@pytest.mark.parametrize(("was", "becomes"), [("absent", "barcode"), ("barcode", "absent")])
+def test_a_whole_config_takes_the_defaults_of_its_new_kind_of_cue(was, becomes):
+    old, new = (resolve("gym", {"task": {"env": "ID", "cue": cue}}) for cue in (was, becomes))
+    assert resolve(old, {"task.cue": becomes}).memory == new.memory != old.memory

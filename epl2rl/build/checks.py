@@ -18,7 +18,6 @@ from epl2rl.memory.eviction import RULES
 from epl2rl.nets.transformer import HEADS
 from epl2rl.rewards.features import layouts
 from epl2rl.rewards.learned_config import LearnedConfig
-from epl2rl.rewards.reward import RewardConfig
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, unknown
 from epl2rl.sources import imports_in, to_toml
@@ -28,7 +27,7 @@ from epl2rl.tasks.gym_config import GymConfig
 from epl2rl.tasks.gym_task import GymTask
 
 # What a loaded reward must share with the run that trained it.
-REWARD_SHAPE = ("scale", "hidden", "memory", "history", "sees_action", "novelty")
+REWARD_SHAPE = {"hidden", "memory", "history", "sees_action", "novelty"}
 # What the tasks that a run is evaluated on must share with those that it is trained on.
 SPACES = ("observation", "choices", "controls", "images", "cue", "states")
 CUE_SHAPE = ("data", "held_out", "pretraining", "signal", "nuisance", "bits", "width")
@@ -54,7 +53,7 @@ def check(config: Config, trained: bool = False, here: bool = True) -> float:
     if here:
         check_machine(config, needed)
     _check_agent(config, spec)
-    _check_memory(config, spec)
+    _check_memory(config, spec, trained)
     _check_reward(config, spec)
     if not trained:
         _check_sources(config, spec)
@@ -114,7 +113,7 @@ def _check_same_spaces(config: Config, trained: Spec, evaluated: Spec) -> None:
 def _check_sources(config: Config, spec: Spec) -> None:
     """The files and runs that a new run starts from."""
     if isinstance(config.reward, LearnedConfig) and config.reward.load:
-        _check_loaded(config.reward, spec)
+        _check_loaded(config, config.reward, spec)
     weights = borrowed_weights(config) if config.init else {}
     if isinstance(config.task, ClassesConfig) and config.task.data:
         if "classes.seen" not in weights:
@@ -128,7 +127,8 @@ def _check_sources(config: Config, spec: Spec) -> None:
         try:
             build(small, weights=weights).stream.task.close()
         except Misfit as error:
-            raise InputError(f"init: {config.init} has another network: {error}") from None
+            hint = "; an intrinsic reward adds a critic" if "policy.head" in str(error) else ""
+            raise InputError(f"init: {config.init} has another network: {error}{hint}") from None
 
 
 def _check_agent(config: Config, spec: Spec) -> None:
@@ -146,6 +146,8 @@ def _check_agent(config: Config, spec: Spec) -> None:
             raise InputError("agent.replay shrinking needs a visit of task.episodes")
         if getattr(agent, "recall", False) and config.memory.k > 1:
             raise InputError("agent.recall reinstates one entry; leave memory.k at 1")
+        if config.task.cue == "absent" or config.memory.write == "step":
+            raise InputError("task.cue absent and memory.write step are for agent.kind recurrent")
         if config.memory.learned_keys or config.device != "cpu":
             raise InputError("memory.learned_keys and device are for agent.kind recurrent")
         return
@@ -159,22 +161,18 @@ def _check_agent(config: Config, spec: Spec) -> None:
         raise InputError("agent.generations needs reward.kind learned, which outlives them")
 
 
-def _check_memory(config: Config, spec: Spec) -> None:
+def _check_memory(config: Config, spec: Spec, trained: bool) -> None:
     agent, memory = config.agent, config.memory
     by_step, uncued = memory.write == "step", config.task.cue == "absent"
     if uncued and getattr(config.reward, "per", None) == "task":
         raise InputError("reward.per task counts under a cue, and task.cue is absent")
-    if not config.has_memory:
-        return
-    if not isinstance(agent, ActorCriticConfig):
-        if by_step or uncued:
-            raise InputError("task.cue absent and memory.write step are for agent.kind recurrent")
+    if not config.has_memory or not isinstance(agent, ActorCriticConfig):
         return
     if memory.learned_keys and agent.route == "input":
         raise InputError("learned keys train through the gate; use agent.core eplstm")
     if (by_step or uncued) and not memory.learned_keys:
         raise InputError("with no cue to read by, memory.learned_keys must be above 0")
-    if agent.write_gradient and not _reads_one_cell(config):
+    if agent.write_gradient and not trained and not _reads_one_cell(config):
         raise InputError("agent.write_gradient needs a visit to read one stored c, under its cue")
     if by_step:
         if memory.read != "step" or config.task.parts > 1:
@@ -221,24 +219,20 @@ def _check_reward(config: Config, spec: Spec) -> None:
         raise InputError("agent.rollout must exceed agent.update_every, or no update is judged")
 
 
-def _check_loaded(reward: LearnedConfig, spec: Spec) -> None:
+def _check_loaded(config: Config, reward: LearnedConfig, spec: Spec) -> None:
     source = RunFolder(str(reward.load))
-    trained = source.config().reward
-    if not isinstance(trained, LearnedConfig) or not source.finished:
+    trained = source.config()
+    if not isinstance(trained.reward, LearnedConfig) or not source.finished:
         raise InputError(f"reward.load: {source.path} is not a finished run with a learned reward")
-    check_same_reward(reward, trained)
+    check_same_reward(config, trained)
     if source.weights()["reward.head"].shape[1] != layouts(spec, reward.sees_action)[1].outputs:
         raise InputError("reward.load: that reward was trained on other observations or actions")
 
 
-def check_same_reward(reward: RewardConfig, trained: RewardConfig) -> None:
-    differing = [name for name in REWARD_SHAPE if _shape(trained, name) != _shape(reward, name)]
-    if differing:
-        flags = " ".join(f"--reward.{name}={getattr(trained, name)}" for name in differing)
-        raise InputError(f"reward.load: that reward needs {flags}")
-
-
-def _shape(reward: RewardConfig, name: str) -> object:
-    """A loaded reward's scale is 1 where it is unset."""
-    value = getattr(reward, name)
-    return 1.0 if value is None else value
+def check_same_reward(config: Config, trained: Config) -> None:
+    given, needed = (
+        own.reward.model_dump(include=REWARD_SHAPE) | {"scale": round(own.bonus_scale, 12)}
+        for own in (config, trained)
+    )
+    if flags := [f"--reward.{name}={x}" for name, x in needed.items() if x != given[name]]:
+        raise InputError(f"reward.load: that reward needs {' '.join(flags)}")

@@ -24,6 +24,7 @@ from epl2rl.nets.adam import Adam
 from epl2rl.nets.muon import Muon
 from epl2rl.rewards.counts import Counts
 from epl2rl.rewards.curiosity import Curiosity
+from epl2rl.rewards.foresight import Foresight
 from epl2rl.rewards.learned import LearnedReward
 from epl2rl.rewards.reward import Reward
 from epl2rl.runs.state import restore
@@ -96,6 +97,7 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
         update=update,
         rollout_steps=config.rollout_steps(stream.spec),
         unit=build_unit(config),
+        bonus_weight=reward.scale if isinstance(reward, Foresight) else 1.0,
         taught=config.agent.restarts and isinstance(reward, LearnedReward),
         modules=modules,
     )

@@ -89,6 +89,9 @@ class Recognising(MemoryPolicy):
             value, found = self.memory.recall(cues, lanes, reader=self._recognise)
         else:
             value, found = self._recognise(cues, lanes)
+        if counted:
+            hit = found.slots[:, 0] >= 0
+            self.dictionary.eviction.read(lanes[hit], found.slots[hit, 0])
         return self._holding(lanes, value, found, counted)
 
     @torch.no_grad()

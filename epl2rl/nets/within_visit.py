@@ -98,7 +98,9 @@ class WithinVisit(MemoryPolicy):
     def _recall(self, sight: Sight) -> tuple[Held, Array]:
         lanes, length = sight.lanes, self.length.copy()
         length[sight.starting] = 0
-        age = self._ages(length[lanes] * (self.lesion != "no-read"))
+        if self.lesion == "no-read" or (self.lesion and len(length) == 1):  # with no other lane's
+            length[:] = 0
+        age = self._ages(length[lanes])
         past = self._features[:, : age.shape[1]]
         if self.lesion == "shuffle-values":
             past = np.roll(past, 1, 0)

@@ -35,13 +35,15 @@ class Counts(Reward):
         scale: float,
         dictionary: DND | None = None,
         prepare: Callable[[Array], Array] | None = None,
+        sees_action: bool = True,
     ) -> None:
         size = counted_places(spec, by_task=dictionary is not None)
         self.counts = np.zeros((lanes, size), np.float32)
         self.dictionary = dictionary
         self._hash = None
         if not spec.states:
-            self._hash = Places(spec.observation or spec.actions, size, prepare)
+            columns = spec.observation or (spec.actions if sees_action else 0)
+            self._hash = Places(columns, size, prepare)
         self._scale = scale
 
     def score(self, step: Step) -> Array:

@@ -36,7 +36,7 @@ class Foresight(Reward):
     def __init__(self, agent: ActorCritic, scale: float, sure_things: SureThings | None) -> None:
         lanes = agent.recurrent.tape.lanes
         self._agent = agent
-        self.weight = scale
+        self.scale = scale  # which the collector applies
         self.sure_things = sure_things
         self.opening = np.zeros((lanes, agent.spec.inputs), np.float32)  # a visit's first inputs
         self.expected = np.zeros(lanes)  # and its value then
@@ -54,6 +54,9 @@ class Foresight(Reward):
         return bonus
 
     def learn(self, rollout: Rollout) -> None:
-        share = min(1, (GONE - self.progress) / (GONE - FADING))
+        share = min(1, (GONE - rollout.progress) / (GONE - FADING))
         if self.sure_things and share > 0:
-            rollout.withheld = np.float32(share) * self.sure_things.usual_rewards(rollout)
+            usual = self.sure_things.usual_rewards(rollout)
+            if not self._agent.spec.steps:  # what it pays to go on, or to finish, must stay
+                usual -= usual.mean()
+            rollout.withheld = np.float32(share) * usual

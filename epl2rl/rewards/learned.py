@@ -54,7 +54,7 @@ class LearnedReward(Reward):
         self.optimiser = Adam(recurrent.network.parameters(), config.clip)
         self.counts = None
         if config.novelty:
-            self.counts = Counts(spec, lanes, scale=1.0)
+            self.counts = Counts(spec, lanes, scale=1.0, sees_action=False)
         self.final = np.zeros((lanes, spec.inputs), np.float32)  # the last step's own inputs
         self._bootstrap = Bootstrap(recurrent, columns=slice(-1, None))
         self._ends = "visit_end" if config.objective == "visit" else "episode_end"

@@ -13,7 +13,7 @@ class LearnedConfig(BonusConfig):
     kind: Literal["learned"] = "learned"
     scale: PositiveFloat | None = None
     """The reward is scale x arctan of the network's output. Unset: 1 if it teaches or is loaded,
-    and in shaping a tenth of 1 - agent.discount."""
+    and in shaping as for a bonus."""
     hidden: int = Field(64, ge=1, le=8192)
     """Units in the reward network."""
     memory: bool = True

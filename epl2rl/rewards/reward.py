@@ -35,8 +35,8 @@ class ForesightConfig(RewardConfig):
 
 class BonusConfig(RewardConfig):
     scale: NonNegativeFloat | None = None
-    """Weight of the intrinsic reward. Unset: a tenth of 1 - agent.discount, so that it adds up to
-    little beside one payout."""
+    """Weight of the intrinsic reward. Unset: a tenth of 1 - agent.discount, or 0.0005 if that is
+    unset too, so that it adds up to little beside one payout."""
     relative: bool = True
     """Measure `scale` in the size of the task's payouts, rather than in its raw units."""
 
@@ -68,9 +68,6 @@ class OwnRewardConfig(RewardConfig):
 
 class Reward(ABC):
     """Array, number and generator attributes are checkpointed, unless `saved` names a subset."""
-
-    weight: float = 1  # of its scores, which a critic of their own learns as they are
-    progress: float = 0  # the share of the run that is done
 
     def begin(self) -> None:
         """A rollout starts."""

@@ -209,7 +209,7 @@ def _check(
         teachers = [name for name, other in arms.items() if other.trains_reward]
         if teacher not in teachers:
             raise unknown("arm that trains a reward", teacher, teachers or ["none"])
-        check_same_reward(config.reward, arms[teacher].reward)
+        check_same_reward(config, arms[teacher])
     needed = check(config, trained=teacher is not None, here=here)
     for asked in evaluations.values():
         changes = dict(asked)

@@ -40,7 +40,7 @@ class Plain:
 
     def __call__(self, rollout: Rollout, progress: float) -> dict[str, float]:
         if self.reward:
-            self.reward.progress = progress
+            rollout.progress = progress
             self.reward.learn(rollout)
         return self.agent.learn(rollout, progress) if self.agent else {}
 
@@ -53,6 +53,7 @@ class System:
     update: Update
     rollout_steps: int
     unit: RewardUnit | None = None  # in which the intrinsic reward is
+    bonus_weight: float = 1.0  # or else, of a bonus that its critic learns unweighted
     taught: bool = False  # the agent learns from the intrinsic reward alone
     modules: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # all that outlives an epoch
     untrained: dict[str, Array] = field(
@@ -80,10 +81,9 @@ class System:
         stream, agent, reward = self.stream, self.agent, self.reward
         watchers = (*self.watchers, *watchers)
         agent.begin()
-        weight = self.unit.size if self.unit else 1.0
+        weight = self.unit.size if self.unit else self.bonus_weight
         if reward:
             reward.begin()
-            weight *= getattr(reward, "weight", 1)
         steps, signals = [], []
         for _ in range(self.rollout_steps):
             action = agent.act(stream.view)
