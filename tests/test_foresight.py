@@ -64,6 +64,16 @@ def test_what_pays_alike_in_every_task_is_withheld_and_then_paid():
     assert not np.any(rollouts[3].withheld)
 
 
+def test_a_sure_place_is_known_by_raw_readings():
+    task = {"env": Treasure, "options": {"unit": 100}}
+    system = system_of("gym", lanes=8, task=task, reward={"kind": "foresight"})
+    for _ in range(3):
+        system.update(rollout := system.collect(), 0.0)
+    left = rollout["reward"] - rollout.withheld
+    at_home = rollout["reward"] == 40
+    assert left[at_home].mean() == pytest.approx(left[~at_home].mean(), abs=3)
+
+
 def test_pay_for_surviving_is_not_withheld():
     system = system_of("gym", lanes=2, task={"env": "CartPole-v1"}, reward={"kind": "foresight"})
     system.update(rollout := system.collect(), 0.0)

@@ -17,7 +17,7 @@ class GridMaps:
     def __init__(self, stream: Stream, task: Grid, taught: bool) -> None:
         self._stream, self._task, self._taught = stream, task, taught
         self._size = task.config.grid.marks.size
-        self._target = int(np.bincount(self._best(np.arange(stream.lanes))).argmax())
+        self._target = self._telling_cell(self._best(np.arange(stream.lanes)))
         self._table = np.zeros((2, 2, STAGES, self._size))  # count or sum; first or repeat
         self._row = np.full(stream.lanes, -1)
         self._follow(np.arange(stream.lanes))
@@ -28,6 +28,15 @@ class GridMaps:
 
     def _best(self, lanes: Array) -> Array:
         return self._task.tables.pays[lanes].argmax(1) % self._size
+
+    def _telling_cell(self, best: Array) -> int:
+        """Of the cells that often pay best, the farthest from the start: it shows the search."""
+        world, counts = self._task.world, np.bincount(best)
+        if len(world.starts) > 1:
+            return int(counts.argmax())
+        common = np.flatnonzero(2 * counts >= counts.max())
+        gaps = np.subtract(np.divmod(common, world.columns), np.divmod(world.starts, world.columns))
+        return int(common[np.abs(gaps).sum(0).argmax()])
 
     def _follow(self, lanes: Array) -> None:
         stream = self._stream

@@ -22,7 +22,6 @@ from epl2rl.rewards.features import layouts
 from epl2rl.rewards.foresight import Foresight, visits_to_come
 from epl2rl.rewards.learned import LearnedReward
 from epl2rl.rewards.learned_config import LearnedConfig
-from epl2rl.rewards.places import Places
 from epl2rl.rewards.reward import (
     CountConfig,
     CuriosityConfig,
@@ -80,9 +79,7 @@ def _foresight(config: Config, own: ForesightConfig, actor: ActorCritic) -> Fore
     to_come = visits_to_come(config.task.order())
     if not to_come or not config.remembers_visits or spec.trials:
         return None
-    sure_things = None
-    if own.start_up:
-        sure_things = SureThings(Places(spec.observation + spec.actions, prepare=actor.prepare))
+    sure_things = SureThings(spec) if own.start_up else None
     return Foresight(actor, to_come if own.scale is None else own.scale, sure_things)
 
 

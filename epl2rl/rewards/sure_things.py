@@ -4,6 +4,7 @@ import numpy as np
 
 from epl2rl.maths.jit import Array, kernel
 from epl2rl.rewards.places import Places
+from epl2rl.tasks import Spec
 from epl2rl.tasks.rollout import Rollout
 
 SAMPLES = 1024  # of a place's rewards. Later ones would be those of an agent that knows the task
@@ -16,17 +17,25 @@ class SureThings:
     not end the search before the agent has learned what a search and a memory are worth.
     """
 
-    saved = ("sums", "counts")
+    saved = ("sums", "counts", "mean", "deviation")
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
-        self.sums = np.zeros(places.size)
-        self.counts = np.zeros(places.size, np.int64)
+    def __init__(self, spec: Spec) -> None:
+        """A place is an action and the observation that follows it."""
+        self._width = spec.observation + spec.actions
+        self._places = Places(self._width)
+        self.sums = np.zeros(self._places.size)
+        self.counts = np.zeros(self._places.size, np.int64)
+        # Those of the first rollout, since a place must keep its number.
+        self.mean, self.deviation = np.zeros((2, self._width))
 
     def usual_rewards(self, rollout: Rollout) -> Array:
         """[T, B], once this rollout's own have been taken in."""
         reward = rollout["reward"]
-        places = self._places(rollout["inputs"].reshape(reward.size, -1))
+        rows = rollout["inputs"].reshape(reward.size, -1)[:, : self._width]
+        if not self.counts.any():
+            self.mean = rows.mean(0, float)
+            self.deviation = np.where(np.ptp(rows, 0) > 0, rows.std(0, float), 1)
+        places = self._places(((rows - self.mean) / self.deviation).astype(np.float32))
         _take_in(self.sums, self.counts, places, reward.ravel())
         return (self.sums[places] / self.counts[places]).astype(np.float32).reshape(reward.shape)
 
