@@ -17,7 +17,7 @@ class Places:
         self, columns: int, size: int = BUCKETS, prepare: Callable[[Array], Array] | None = None
     ) -> None:
         self.size = size
-        self._multipliers = np.random.default_rng(0).integers(BUCKETS, size=columns)
+        self._multipliers = np.random.default_rng(0).integers(max(size, BUCKETS), size=columns)
         self._prepare = prepare
 
     def __call__(self, inputs: Array) -> Array:

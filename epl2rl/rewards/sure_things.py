@@ -7,6 +7,7 @@ from epl2rl.rewards.places import Places
 from epl2rl.tasks import Spec
 from epl2rl.tasks.rollout import Rollout
 
+PLACES = 1 << 18  # one that shares a number with a sure one is shunned, so that must be rare
 SAMPLES = 1024  # of a place's rewards. Later ones would be those of an agent that knows the task
 
 
@@ -22,9 +23,9 @@ class SureThings:
     def __init__(self, spec: Spec) -> None:
         """A place is an action and the observation that follows it."""
         self._width = spec.observation + spec.actions
-        self._places = Places(self._width)
+        self._places = Places(self._width, PLACES)
         self.sums = np.zeros(self._places.size)
-        self.counts = np.zeros(self._places.size, np.int64)
+        self.counts = np.zeros(self._places.size, np.int16)
         # Those of the first rollout, since a place must keep its number.
         self.mean, self.deviation = np.zeros((2, self._width))
 
