@@ -18,23 +18,36 @@ Stepped = tuple[Array, float, bool, bool, dict[str, Any]]
 
 
 class DarkRoom(gym.Env[Array, Any]):
-    """9 x 9, 20 steps from the centre, and 1 for each step on a hidden goal."""
+    """9 x 9, 20 steps from the centre, and 1 for each step on a hidden goal.
 
-    observation_space = spaces.Box(-1, 8, (2,))
+    With `sign_from`, the task's 8-bit sign joins the observation from that step of an episode,
+    for `sign_steps`.
+    """
+
     action_space = spaces.Discrete(5)
+
+    def __init__(self, sign_from: int | None = None, sign_steps: int = 21) -> None:
+        self.shown = None if sign_from is None else range(sign_from, sign_from + sign_steps)
+        self.observation_space = spaces.Box(-1, 8, (2 if self.shown is None else 10,))
+
+    def observe(self) -> Array:
+        sign = [] if self.shown is None else self.sign * (self.t in self.shown)
+        return np.array([*self.at, *sign], np.float32)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Reset:
         super().reset(seed=seed)
         self.goal = tuple(self.np_random.integers(9, size=2))
+        if self.shown is not None:
+            self.sign = self.np_random.choice([-1, 1], 8)
         self.at = 4, 4
         self.t = 0
-        return np.array(self.at, np.float32), {}
+        return self.observe(), {}
 
     def step(self, action: int) -> Stepped:
         row, column = self.at + MOVES[action]
         self.at = min(max(row, 0), 8), min(max(column, 0), 8)
         self.t += 1
-        return np.array(self.at, np.float32), float(self.at == self.goal), False, self.t == 20, {}
+        return self.observe(), float(self.at == self.goal), False, self.t == 20, {}
 
 
 class PointRobot(gym.Env[Array, Array]):

@@ -38,15 +38,19 @@ def test_a_step_reads_the_last_steps_of_its_own_visit_and_no_others():
     system = system_of("t-maze", T_MAZE, lanes=1, memory={"capacity": 3}, agent={"rollout": 20})
     attention = system.agent.recurrent.memory.module
     attention.by_age.data[:3] = torch.tensor([0.1, -0.1, 0.05])
+    attention.mean[:] = 0.1
+    attention.variance[:] = 2
     system.collect()
     frames = system.agent.recurrent.tape.record().frames
-    features = attention.features(torch.tensor(frames.inputs[:, 0, :-2]))
+    inputs = torch.tensor(frames.inputs[:, 0, :-2])
+    features = attention.features(inputs)
+    rarity = ((inputs - 0.1) ** 2 / 2).sum(1).log1p()
     for t, recalled in enumerate(frames.recalled[:, 0]):
         expected = torch.zeros(64)
         if ages := min(t % 9, 3):
             past = features[t - ages : t].flip(0)
             logits = past @ (features[t] @ attention.query) + 10 * attention.by_age[:ages]
-            value = logits.softmax(0) @ past @ attention.value
+            value = (logits + rarity[t - ages : t].flip(0)).softmax(0) @ past @ attention.value
             expected = (value - value.mean()) / value.std(correction=0)
         np.testing.assert_allclose(recalled, expected.detach(), atol=1e-3)
 

@@ -13,8 +13,9 @@ from epl2rl.nets.memory_policy import MemoryPolicy, Route, WriteRule, after_epis
 from epl2rl.nets.recognising import Recognising
 from epl2rl.nets.scales import scaled_width
 from epl2rl.nets.seeding import torch_seeded
+from epl2rl.nets.step_attention import StepAttention
 from epl2rl.nets.task_keys import TaskKeys
-from epl2rl.nets.within_visit import StepAttention, WithinVisit
+from epl2rl.nets.within_visit import WithinVisit
 from epl2rl.tasks import Spec
 from epl2rl.tasks.cues import Cues
 
@@ -32,10 +33,12 @@ class Arena(NamedTuple):
 
 def build_dictionary(config: Config, arena: Arena, width: int, learned_keys: int = 0) -> DND:
     own = config.memory
-    if config.task.cue == "absent":
-        return _dictionary_of_seen_tasks(config, arena, width)
     settings = own.model_dump() | {"learned_keys": learned_keys}
     settings["capacity"] = own.capacity or config.writes_in_an_epoch(arena.spec.episodes)
+    settings["rule"] = plugins.find(own.eviction) if ":" in own.eviction else None
+    if config.task.cue == "absent":  # its keys are made, and its reads blended, by `Recognising`
+        settings.update(learned_keys=0, miss="nearest")
+        return DND(arena.lanes, own.learned_keys, width, **settings)
     clean = None if learned_keys else arena.cues.clean()
     if clean is not None:
         usual = radii(clean, arena.cues.noise, cosine=own.metric == "cosine")
@@ -46,22 +49,11 @@ def build_dictionary(config: Config, arena: Arena, width: int, learned_keys: int
     settings["repeat"] = own.repeat or (
         "append" if settings["replace_radius"] is None else "replace"
     )
-    rule = plugins.find(own.eviction) if ":" in own.eviction else None
     encoder = None
     if learned_keys:
         with torch_seeded(torch_seed(config, "weights", 1)):
             encoder = nn.Linear(arena.cues.width, learned_keys, bias=False).to(config.device)
-    return DND(arena.lanes, arena.cues.width, width, encoder=encoder, rule=rule, **settings)
-
-
-def _dictionary_of_seen_tasks(config: Config, arena: Arena, width: int) -> DND:
-    """Its keys are made, and its reads are blended, by `Recognising`."""
-    own = config.memory
-    settings = own.model_dump()
-    settings.update(learned_keys=0, miss="nearest")
-    settings["capacity"] = own.capacity or config.writes_in_an_epoch(arena.spec.episodes)
-    rule = plugins.find(own.eviction) if ":" in own.eviction else None
-    return DND(arena.lanes, own.learned_keys, width, rule=rule, **settings)
+    return DND(arena.lanes, arena.cues.width, width, encoder=encoder, **settings)
 
 
 def core_context(config: Config, arena: Arena, route: Route, hidden: int) -> int:
@@ -87,7 +79,7 @@ def build_memory_policy(
     )
     if config.task.cue == "absent":
         with seeded:
-            keys = TaskKeys(spec.observation, own.learned_keys, own.temperature)
+            keys = TaskKeys(spec.observation, own.learned_keys)
         return Recognising(dictionary, keys.to(config.device), own.read == "step", rule)
     return MemoryPolicy(dictionary, route, cue_shape, hidden, rule, every_step=own.read == "step")
 

@@ -1,18 +1,29 @@
 """Memory without a cue: the agent keys each visit by what it has seen in it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from epl2rl.maths.either import Either
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND, Neighbours
-from epl2rl.memory.blend import Entries
+from epl2rl.memory.kernels import gather
 from epl2rl.memory.lesions import Probe
 from epl2rl.nets.memory_policy import Held, MemoryPolicy, Recollection, Sight, WriteRule
-from epl2rl.nets.task_keys import TaskKeys, contrastive_loss, key_of
+from epl2rl.nets.task_keys import Keying, TaskKeys, contrastive_loss, key_of
+
+ABSENT, PRESENT = np.float32(-1e9), np.float32(0)  # added to an entry's logit
+TO_LENGTH_1 = np.float32(2**0.5)  # from that of a key in the index
+
+
+class Nearest(NamedTuple):
+    """Each query's nearest entries, [..., K, ...]."""
+
+    keys: Either
+    values: Either
+    absent: Either
 
 
 class Glance(NamedTuple):
@@ -20,7 +31,6 @@ class Glance(NamedTuple):
 
     observation: Array
     starting: Array  # [B] flags
-    entries: Entries | None  # the nearest, where they are read at every step
 
 
 class Recognising(MemoryPolicy):
@@ -43,84 +53,90 @@ class Recognising(MemoryPolicy):
 
     def begin(self) -> None:
         super().begin()
+        self._keying = self._keys.on_arrays()
         self._evidence_before = self.evidence.copy()
         self._glances: list[Glance] = []
+        self._read: list[Nearest] = []
+        self._stacked: tuple[Glance, Nearest | None] | None = None
 
     def read(self, sight: Sight, t: int) -> None:
         self.evidence = self._evidence_after(sight)
-        lanes = sight.lanes if self._reads_on else sight.starting
-        self.held = self._recall(self.evidence, lanes, counted=True)
+        self.held = self._recall(self.evidence, sight, counted=True)
         if self._keys.training:
             starting = np.zeros(len(self.evidence), bool)
             starting[sight.starting] = True
-            entries = self._entries if self._reads_on else None
-            self._glances.append(Glance(self._observation(sight), starting, entries))
+            self._glances.append(Glance(self._observation(sight), starting))
 
     def preview(self, sight: Sight) -> Held:
-        lanes = sight.lanes if self._reads_on else sight.starting
-        return self._recall(self._evidence_after(sight), lanes, counted=False)
+        return self._recall(self._evidence_after(sight), sight, counted=False)
 
     def write(self, lanes: Array, cue: Array, hidden: Array, stored: Array) -> Array:
-        return super().write(lanes, self._cues(self.evidence)[:, None], hidden, stored)
+        return super().write(lanes, key_of(self.evidence)[:, None], hidden, stored)
 
     def _observation(self, sight: Sight) -> Array:
-        return sight.inputs[:, : self._keys.projection.in_features]
+        return sight.inputs[:, : len(self._keying.projection)]
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._keys.threshold.device)
-
-    @torch.no_grad()
     def _evidence_after(self, sight: Sight) -> Array:
         evidence = self.evidence.copy()
         evidence[sight.starting] = 0
-        seen = self._tensor(self._observation(sight)[sight.lanes])
-        evidence[sight.lanes] += self._keys.evidence(seen).numpy(force=True)
+        rows = slice(None) if len(sight.lanes) == len(evidence) else sight.lanes
+        evidence[rows] += self._keying.evidence(self._observation(sight)[rows])
         return evidence
 
-    @staticmethod
-    def _cues(evidence: Array) -> Array:
-        return key_of(torch.from_numpy(evidence)).numpy()
-
-    def _recall(self, evidence: Array, lanes: Array, counted: bool) -> Held:
+    def _recall(self, evidence: Array, sight: Sight, counted: bool) -> Held:
+        lanes = sight.lanes if self._reads_on else sight.starting
         if not lanes.size:
             return self.held
-        cues = self._cues(evidence[lanes])
+        cues = key_of(evidence if len(lanes) == len(evidence) else evidence[lanes])
         if isinstance(self.memory, Probe):
             value, found = self.memory.recall(cues, lanes, reader=self._recognise)
         else:
-            value, found = self._recognise(cues, lanes)
+            kept = counted and self._reads_on and self._keys.training
+            value, found = self._recognise(cues, lanes, kept)
         if counted:
             hit = found.slots[:, 0] >= 0
             self.dictionary.eviction.read(lanes[hit], found.slots[hit, 0])
         return self._holding(lanes, value, found, counted)
 
-    @torch.no_grad()
-    def _recognise(self, cues: Array, lanes: Array) -> tuple[Array, Neighbours]:
+    def _recognise(self, cues: Array, lanes: Array, kept: bool = False) -> tuple[Array, Neighbours]:
         """The blend, and as the one neighbour the nearest entry, if it is a match."""
         found = self.dictionary.search(cues, lanes, touch=False)
-        self._entries: Entries = self.dictionary.entries(lanes, found.slots)
-        value, strength = self._blend(self._tensor(cues), self._entries)
-        share = strength.numpy(force=True)
+        nearest = Nearest(
+            keys=TO_LENGTH_1 * gather(self.dictionary.index.keys, lanes, found.slots),
+            values=gather(self.dictionary.values, lanes, found.slots),
+            absent=np.where(found.slots < 0, ABSENT, PRESENT),
+        )
+        if kept:
+            self._read.append(nearest)
+        value, share = self._blend(self._keying, cues, nearest)
         slots = np.where(share[:, None] > 0.5, found.slots[:, :1], -1)
-        return value.numpy(force=True), Neighbours(slots, found.distance, share)
+        return value, Neighbours(slots, found.distance, share)
 
-    def _blend(self, query: Tensor, entries: Entries) -> tuple[Tensor, Tensor]:
-        keys, values, present = map(self._tensor, entries)
-        weights = self._keys.weights(query, keys, present)
-        return (weights[..., None] * values).sum(-2), weights.sum(-1)
+    def _blend(self, keying: Keying, query: Either, nearest: Nearest) -> tuple[Either, Either]:
+        temperature = self.dictionary.config.temperature
+        weights = keying.weights(query, nearest.keys, nearest.absent, temperature)
+        return (weights[..., None, :] @ nearest.values)[..., 0, :], weights.sum(-1)
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._keys.threshold.device)
 
     def recollect(self, steps: int, lanes: Array, afresh: bool) -> Recollection:
-        observations, starting, read = zip(*self._glances)
-        evidence = self._keys.evidence(self._tensor(_of(lanes, observations)))
-        visit = np.cumsum(_of(lanes, starting), 0)  # 0 is the one that was under way
+        if self._stacked is None:
+            read = Nearest._make(map(np.array, zip(*self._read))) if self._read else None
+            self._stacked = Glance._make(map(np.array, zip(*self._glances))), read
+        glances, read = self._stacked
+        keying = self._keys.on_tensors()
+        evidence = keying.evidence(self._tensor(glances.observation.take(lanes, 1)))
+        visit = glances.starting[:, lanes].cumsum(0)  # 0 is the one that was under way
         loss = self._contrast(evidence, visit)
-        if not self._reads_on:  # what is held stays as it was read, and only that loss trains
+        if read is None:  # what is held stays as it was read, and only that loss trains
             return Recollection(None, loss)
         earlier = np.tri(steps, dtype=bool) & (visit.T[:, :, None] == visit.T[:, None])
         sums = self._tensor(earlier).to(evidence) @ evidence.transpose(0, 1)
         before = self._tensor((visit == 0)[..., None] * self._evidence_before[lanes])
-        entries = Entries(*(_of(lanes, part) for part in zip(*read)))
-        return Recollection(self._blend(key_of(sums.transpose(0, 1) + before), entries)[0], loss)
+        nearest = Nearest._make(self._tensor(part.take(lanes, 1)) for part in read)
+        value, _ = self._blend(keying, key_of(sums.transpose(0, 1) + before), nearest)
+        return Recollection(value, loss)
 
     def _contrast(self, evidence: Tensor, visit: Array) -> Tensor | None:
         """Visits are cut in two in turns: after their first third, or into odd and even steps,
@@ -140,7 +156,3 @@ class Recognising(MemoryPolicy):
             return None
         one, other = key_of(sums[self._tensor(whole)]).unbind(1)
         return contrastive_loss(one, other, self._tensor(names[whole] // (steps + 1)))
-
-
-def _of(lanes: Array, steps: Sequence[Array]) -> Array:
-    return np.array([step.take(lanes, 0) for step in steps])

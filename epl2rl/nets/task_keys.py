@@ -1,45 +1,62 @@
 """A key for the task, learned from the observations of a visit so far. No task id trains it."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from epl2rl.maths.either import Either, joined, sigmoid, softmax
 
 SALIENCE_UNITS = 32
 CONTRAST = 10.0  # logits to a unit of cosine, between two stretches of visits
 
 
-class TaskKeys(nn.Module):
+class Keying(NamedTuple):
     """key = sum(salience * projection) / sum(salience), over a visit's observations.
 
     The salience lets a sign that shows only briefly outweigh all that comes between.
     """
 
-    def __init__(self, observation: int, width: int, temperature: float) -> None:
-        super().__init__()
-        self._temperature = temperature
-        self.projection = nn.Linear(observation, width, bias=False)
-        nn.init.orthogonal_(self.projection.weight)
-        self.salience = nn.Sequential(
-            nn.Linear(observation, SALIENCE_UNITS),
-            nn.ReLU(),
-            nn.Linear(SALIENCE_UNITS, 1),
-            nn.Sigmoid(),
-        )
-        self.threshold = nn.Parameter(torch.tensor(0.5))  # the cosine of "nothing like this"
+    projection: Either  # [observation, width]
+    noticing: Either  # [observation, units], the salience's hidden layer
+    noticing_bias: Either
+    salience: Either  # [units, 1]
+    threshold: Either  # the cosine of "nothing like this"
 
-    def evidence(self, observation: Tensor) -> Tensor:
+    def evidence(self, observation: Either) -> Either:
         """[..., width + 1], which adds up over steps."""
-        salience = self.salience(observation) + 1e-3
-        return torch.cat([salience * self.projection(observation), salience], -1)
+        noticed = (observation @ self.noticing + self.noticing_bias).clip(min=0)
+        salience = sigmoid(noticed @ self.salience) + 1e-3
+        return joined([salience * (observation @ self.projection), salience])
 
-    def weights(self, query: Tensor, keys: Tensor, present: Tensor) -> Tensor:
-        """Of the entries [..., K]. What they lack of 1 is the weight of finding nothing."""
-        cosine = (functional.normalize(keys, dim=-1) * _direction(query)[..., None, :]).sum(-1)
-        logits = torch.where(present, (cosine - self.threshold) / self._temperature, -1e9)
-        return functional.pad(logits, (0, 1)).softmax(-1)[..., :-1]
+    def weights(self, query: Either, keys: Either, absent: Either, temperature: float) -> Either:
+        """Of entries [..., K], whose `keys` have length 1. What they lack of 1 is the weight of
+        finding nothing."""
+        cosine = (keys @ _direction(query)[..., None])[..., 0]
+        logits = (cosine - self.threshold) / temperature + absent
+        return softmax(joined([logits, 0 * logits[..., :1]]))[..., :-1]
 
 
-def key_of(evidence: Tensor) -> Tensor:
+class TaskKeys(nn.Module):
+    """The weights of a `Keying`."""
+
+    def __init__(self, observation: int, width: int) -> None:
+        super().__init__()
+        self.projection = nn.Parameter(nn.init.orthogonal_(torch.empty(observation, width)))
+        self.noticing = nn.Parameter(torch.randn(observation, SALIENCE_UNITS) / observation**0.5)
+        self.noticing_bias = nn.Parameter(torch.zeros(SALIENCE_UNITS))
+        self.salience = nn.Parameter(0.1 * torch.randn(SALIENCE_UNITS, 1))
+        self.threshold = nn.Parameter(torch.tensor(0.5))
+
+    def on_tensors(self) -> Keying:
+        return Keying(**dict(self.named_parameters()))
+
+    def on_arrays(self) -> Keying:
+        return Keying._make(weight.numpy(force=True) for weight in self.on_tensors())
+
+
+def key_of(evidence: Either) -> Either:
     return evidence[..., :-1] / evidence[..., -1:]
 
 
@@ -52,6 +69,6 @@ def contrastive_loss(one: Tensor, other: Tensor, lane: Tensor) -> Tensor:
     return functional.cross_entropy(logits.masked_fill(unsure, -1e9), visit)
 
 
-def _direction(key: Tensor) -> Tensor:
+def _direction(key: Either) -> Either:
     """A key that is short, as when nothing telling has been seen yet, matches nothing well."""
-    return key * (key.square().sum(-1, keepdim=True) + 0.1).rsqrt()
+    return key * ((key * key).sum(-1)[..., None] + 0.1) ** -0.5

@@ -2,36 +2,15 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from epl2rl.maths.jit import Array
-from epl2rl.nets.dense import Dense
+from epl2rl.maths.jit import Array, kernel
+from epl2rl.nets.dense import dense
 from epl2rl.nets.memory_policy import HIT, Held, MemoryPolicy, Recollection, Sight, with_rows
+from epl2rl.nets.step_attention import StepAttention
 
-AGES = 256  # that can be told apart
-AGE_PACE = 10  # by which the preference for each age learns faster than other weights
 LESIONS = ("no-read", "shuffle-values")
-
-
-class StepAttention(nn.Module):
-    """Each step's features are its key, and through `value` its value."""
-
-    def __init__(self, inputs: int, width: int, hidden: int) -> None:
-        super().__init__()
-        self.features = Dense(inputs, width, deviation=0.3, bias_deviation=0.3)
-        self.query = nn.Parameter(0.1 * torch.randn(width, width) / width)
-        self.value = nn.Parameter(torch.randn(width, hidden) / width**0.5)
-        self.by_age = nn.Parameter(torch.zeros(AGES))
-
-    def forward(self, now: Tensor, past: Tensor, age: Tensor) -> Tensor:
-        """[B, T, hidden] from features [B, T, F] and [B, N, F]. An `age` [B, T, N] of 0 is no
-        entry, and with no entries the result is zeros."""
-        preference = functional.pad(AGE_PACE * self.by_age, (1, 0), value=-1e9)
-        bias = preference.index_select(0, age.clamp(max=AGES).flatten()).view(age.shape)
-        weights = torch.baddbmm(bias, now @ self.query, past.transpose(1, 2)).softmax(-1)
-        blend = functional.layer_norm(weights @ past @ self.value, self.value.shape[1:])
-        return blend * age.any(-1, keepdim=True)
+ABSENT = np.float32(-1e9)  # the logit of what is not an entry
 
 
 class WithinVisit(MemoryPolicy):
@@ -48,36 +27,44 @@ class WithinVisit(MemoryPolicy):
         self.module = self._attention = attention
         self.inputs = np.zeros((lanes, capacity, inputs - 1), np.float32)  # a ring
         self.length = np.zeros(lanes, np.int64)
+        self._capacity = capacity
         self._features = np.zeros((lanes, capacity, width), np.float32)
+        self._rarity = np.zeros((lanes, capacity), np.float32)
         hidden = attention.value.shape[1]
         super().__init__(None, "gate", (lanes, 1, 0), hidden, every_step=True)
 
     def begin(self) -> None:
         super().begin()
-        if self._attention.training:
-            self._encode_again()
-            age = self._ages(self.length)
-            self._before = self.inputs[:, : age.shape[1]].copy(), age
-            self._seen: list[Array] = []
-            self._starting: list[Array] = []
+        attention = self._attention
+        self._attending = attention.on_arrays()
+        self._preference = self._attending.preference(np.arange(self._capacity + 1))
+        self._weight = attention.features.weight.numpy(force=True)
+        self._usual = attention.usual()
+        if not attention.training:
+            return
+        used = self._used(self.length)
+        self._features[:, :used] = self._encode(self.inputs[:, :used])
+        self._rarity[:, :used] = self._usual.rarity(self.inputs[:, :used])
+        in_order = (self.length[:, None] - used + np.arange(used)) % self._capacity
+        self._seen = [self.inputs[np.arange(len(in_order))[:, None], in_order]]
+        self._ages: list[Array] = []  # of each lane's visit, as each step read
 
-    @torch.no_grad()
-    def _encode_again(self) -> None:
-        used = np.s_[:, : self.length.max()]
-        if self.length.any():
-            self._features[used] = self._encode(self.inputs[used]).numpy(force=True)
+    def refresh(self) -> None:
+        rows = np.concatenate(self._seen[1:], 1).reshape(-1, self.inputs.shape[2])
+        self._attention.observe(self._tensor(rows))
 
     def read(self, sight: Sight, t: int) -> None:
         lanes = sight.lanes
         self.held, features = self._recall(sight)
         self.length[sight.starting] = 0
-        slots = self.length[lanes] % self.inputs.shape[1]
-        self.inputs[lanes, slots] = sight.inputs[lanes]
-        self._features[lanes, slots] = features
-        self.length[lanes] += 1
         if self._attention.training:
-            self._seen.append(sight.inputs)
-            self._starting.append(self.length == 1)
+            self._seen.append(sight.inputs[:, None])
+            self._ages.append(self.length.copy())
+        entry = lanes, self.length[lanes] % self._capacity
+        self.inputs[entry] = inputs = sight.inputs[lanes]
+        self._features[entry] = features
+        self._rarity[entry] = self._usual.rarity(inputs)
+        self.length[lanes] += 1
 
     def preview(self, sight: Sight) -> Held:
         return self._recall(sight)[0]
@@ -85,46 +72,70 @@ class WithinVisit(MemoryPolicy):
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._attention.query.device)
 
-    def _encode(self, inputs: Array) -> Tensor:
-        return self._attention.features(self._tensor(inputs))
+    def _encode(self, inputs: Array) -> Array:
+        rows = np.ascontiguousarray(inputs.reshape(-1, inputs.shape[-1]))
+        return dense(rows, self._weight)[0].reshape(*inputs.shape[:-1], -1)
 
-    def _ages(self, length: Array) -> Array:
-        """[B, N] of the ring's first slots at the next step; 0 where they are empty."""
-        capacity = self.inputs.shape[1]
-        slots = np.arange(min(max(length.max(), 1), capacity))
-        return ((length[:, None] - 1 - slots) % capacity + 1) * (slots < length[:, None])
+    def _used(self, length: Array) -> int:
+        """How many of the ring's first slots hold an entry in some lane."""
+        return min(max(int(length.max()), 1), self._capacity)
 
-    @torch.no_grad()
     def _recall(self, sight: Sight) -> tuple[Held, Array]:
         lanes, length = sight.lanes, self.length.copy()
         length[sight.starting] = 0
         if self.lesion == "no-read" or (self.lesion and len(length) == 1):  # with no other lane's
             length[:] = 0
-        age = self._ages(length[lanes])
-        past = self._features[:, : age.shape[1]]
+        rows = slice(None) if len(lanes) == len(length) else lanes
         if self.lesion == "shuffle-values":
-            past = np.roll(past, 1, 0)
+            rows = lanes - 1
+        length = length[lanes]
+        used = self._used(length)
         now = self._encode(sight.inputs[lanes])
-        past = past if len(lanes) == len(past) else past[lanes]
-        value = self._attention(now[:, None], self._tensor(past), self._tensor(age[:, None]))
+        value = self._attending.blend(
+            now=now[:, None],
+            past=self._features[rows, :used],
+            rarity=self._rarity[rows, :used],
+            bias=_by_age(self._preference, length, used)[:, None],
+        )
         context = np.zeros((len(lanes), self.held.context.shape[1]), np.float32)
-        context[:, HIT] = age.any(1)
+        context[:, HIT] = length > 0
         held = Held(
             context=with_rows(self.held.context, lanes, context),
-            recalled=with_rows(self.held.recalled, lanes, value.numpy(force=True)),
+            recalled=with_rows(self.held.recalled, lanes, value[:, 0] * context[:, HIT, None]),
         )
-        return held, now.numpy(force=True)
+        return held, now
 
     def recollect(self, steps: int, lanes: Array, afresh: bool) -> Recollection:
-        before, age_before = (part[lanes] for part in self._before)
-        visit = np.cumsum(self._starting, 0).T[lanes]  # [B, T]; 0 is the one that was under way
-        t = np.arange(steps)
-        is_kept = (visit == 0)[:, :, None] & (age_before > 0)[:, None]
-        older = (age_before[:, None] + t[:, None]) * is_kept
-        newer = np.maximum(t[:, None] - t, 0) * (visit[:, :, None] == visit[:, None])
-        age = np.concatenate([older, newer], 2)
-        age[age > self.inputs.shape[1]] = 0
-        seen = np.array(self._seen).swapaxes(0, 1)[lanes]
-        features = self._encode(np.concatenate([before, seen], 1))
-        value = self._attention(features[:, -steps:], features, self._tensor(age))
-        return Recollection(value.transpose(0, 1), None)
+        """The entries are put in the order in which they were written, so that ages are alike in
+        all lanes."""
+        if len(self._seen) > 2:
+            self._seen[1:] = [np.concatenate(self._seen[1:], 1)]
+        seen = np.concatenate([part[lanes] for part in self._seen], 1)
+        order = np.arange(seen.shape[1], dtype=np.int32)
+        age = order[-steps:, None] - order  # [T, N]
+        oldest = np.array(self._ages, np.int32).T[lanes].clip(max=self._capacity)  # [B, T]
+        absent = (age < 1) | (age > oldest[..., None])
+        attending = self._attention.on_tensors()
+        features = self._attention.features(self._tensor(seen))
+        by_age = attending.preference(self._tensor(np.arange(1 - steps, len(order))))
+        bias = by_age.unfold(0, len(order), 1).flip(1)  # of `age`, with a quick gradient
+        value = attending.blend(
+            now=features[:, -steps:],
+            past=features,
+            rarity=self._tensor(self._usual.rarity(seen)),
+            bias=bias + self._tensor(ABSENT * absent),
+        )
+        return Recollection((value * self._tensor(oldest[..., None] > 0)).transpose(0, 1), None)
+
+
+@kernel
+def _by_age(preference: Array, length: Array, used: int) -> Array:
+    """The preference for each of a ring's first slots at the next step, [B, used]."""
+    capacity = len(preference) - 1
+    bias = np.full((len(length), used), ABSENT)
+    for b in range(len(length)):
+        following = length[b] % capacity
+        for slot in range(min(length[b], used)):
+            age = following - slot
+            bias[b, slot] = preference[age if age > 0 else age + capacity]
+    return bias
