@@ -11,8 +11,20 @@ if TYPE_CHECKING:
     from epl2rl.schema import InputError, RunError
     from epl2rl.studies.report import report
     from epl2rl.studies.run import study
+    from epl2rl.tuning.run import tune
 
-__all__ = ["DND", "EpLSTMCell", "InputError", "Run", "RunError", "load", "report", "study", "train"]
+__all__ = [
+    "DND",
+    "EpLSTMCell",
+    "InputError",
+    "Run",
+    "RunError",
+    "load",
+    "report",
+    "study",
+    "train",
+    "tune",
+]
 
 _HOMES = {
     "api": ("load", "train"),
@@ -22,6 +34,7 @@ _HOMES = {
     "schema": ("InputError", "RunError"),
     "studies.report": ("report",),
     "studies.run": ("study",),
+    "tuning.run": ("tune",),
 }
 
 

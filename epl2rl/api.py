@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +39,14 @@ def train(
     out: str | Path | None = None,
     progress: bool = True,
     trust_code: bool = False,
+    until: float | None = None,
     **fields: Any,
 ) -> Run:
     """Train a preset, a TOML file or a `Config`, or continue the unfinished run in `out`.
 
     Overrides are dotted or nested: `train("barcode", {"agent.core": "lstm"}, seed=1)`. With no
-    source it is the default preset, or with `init` that run's own config.
+    source it is the default preset, or with `init` that run's own config. With `until`, the run
+    pauses, unfinished, after that share of its steps.
     """
     changes = {**(overrides or {}), **fields}
     parent = nested(changes).get("init")
@@ -66,12 +69,13 @@ def train(
                 with track_run(config, folder) as tracker:
                     publish_run(tracker, folder, folder.result())
         else:
-            _complete(config, folder, saved, progress)
+            pause = until * config.steps if until and config.steps else inf
+            _complete(config, folder, saved, progress, pause)
     return Run(folder.path, trust_code=True)
 
 
 def _complete(
-    config: Config, folder: RunFolder, saved: dict[str, Any] | None, progress: bool
+    config: Config, folder: RunFolder, saved: dict[str, Any] | None, progress: bool, pause: float
 ) -> None:
     system = build(config, weights=saved["weights"] if saved else borrowed_weights(config))
     with ExitStack() as tracking:
@@ -88,7 +92,9 @@ def _complete(
             if progress:
                 bar = Progress(config.steps, clock.env_steps)
                 trackers.append(training.enter_context(closing(bar)))
-            fit(system, clock, config, folder, trackers)
+            fit(system, clock, config, folder, trackers, pause)
+            if not clock.done:
+                return
             training.close()
             if system.untrained and not clock.validation:
                 _keep_the_better_reward(config, system, clock, progress)

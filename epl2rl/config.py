@@ -134,7 +134,7 @@ class Config(Section):
     """Streams in the batch, each with its own memory. For a recurrent agent it is 64 in a run of
     20M steps or more, and 128 from 80M."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """CPU threads. Unset: the cores available, up to 4."""
+    """CPU threads. Unset: up to 4 of the cores available, and fewer while that is faster."""
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
     """cpu or cuda, for recurrent networks."""
     log_steps: PositiveInt | None = None

@@ -33,7 +33,7 @@ IMPORTING = (
 RUN_FILES = (".lock", "metrics.jsonl", "checkpoint.npz", "result.json")
 PATHS = (("task", "data"), ("reward", "load"), (None, "init"))
 # These may differ when a run is continued, since they do not define it.
-INCIDENTAL = ("threads", "device", "checkpoint_seconds", "wandb.")
+INCIDENTAL = ("threads", "device", "checkpoint_seconds", "task.workers", "wandb.")
 
 
 def read_toml(path: Path) -> Table:

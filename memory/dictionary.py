@@ -11,10 +11,12 @@ from epl2rl.maths.jit import Array
 from epl2rl.memory import kernels
 from epl2rl.memory.blend import Entries, weighted_mean
 from epl2rl.memory.config import MemoryConfig
-from epl2rl.memory.eviction import RULES, Eviction
+from epl2rl.memory.eviction import RULES, Eviction, Fifo, oldest_first
 from epl2rl.memory.index import ApproximateIndex, ExactIndex
 from epl2rl.memory.radii import EXACT
 from epl2rl.schema import InputError, RunError, unknown
+
+BY_SLOT = ("cues", "values", "index.keys", "index.cells")  # arrays [lanes, capacity, ...]
 
 
 class Neighbours(NamedTuple):
@@ -217,19 +219,53 @@ class DND(nn.Module):
             if isinstance(value, np.ndarray) and not name.startswith("_")
         }
 
+    def _in_use(self, sizes: Array) -> Array:
+        return np.arange(self.capacity) < sizes[:, None]
+
     def get_extra_state(self) -> dict[str, Tensor]:
-        arrays = {key: torch.tensor(getattr(*place)) for key, place in self._arrays().items()}
-        return arrays | {"cosine": torch.tensor(self._cosine)}
+        """Only the slots that are in use, lane after lane."""
+        state = {key: getattr(*place) for key, place in self._arrays().items()}
+        in_use = self._in_use(self.sizes)
+        state |= {key: state[key][in_use] for key in BY_SLOT if key in state}
+        state |= {"cosine": self._cosine, "capacity": self.capacity}
+        if isinstance(self.eviction, Fifo):
+            state["order"] = self.eviction.order(self.sizes)
+        return {key: torch.tensor(value) for key, value in state.items()}
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
-        if state["cosine"] != self._cosine or self._arrays().keys() - state:
+        saved = {key: value.cpu().numpy().copy() for key, value in state.items()}
+        upgrade_contents(saved)
+        places = self._arrays()
+        same_rule = ("order" in saved) == isinstance(self.eviction, Fifo)
+        if saved["cosine"] != self._cosine or places.keys() - saved or not same_rule:
             raise InputError("that memory was saved with another metric, index or eviction rule")
+        sizes = saved["index.sizes"]
         for key in ("cues", "values", "index.keys"):
-            if state[key].shape != getattr(*self._arrays()[key]).shape:
-                raise InputError(f"the saved {key} have another shape: {list(state[key].shape)}")
-        for key, place in self._arrays().items():
-            setattr(*place, state[key].cpu().numpy().copy())
+            shape = len(sizes), int(saved["capacity"]), saved[key].shape[1]
+            if shape != getattr(*places[key]).shape:
+                raise InputError(f"the saved {key} have another shape: {list(shape)}")
+        in_use = self._in_use(sizes)
+        for key, place in places.items():
+            if key in BY_SLOT:
+                whole = np.zeros_like(getattr(*place))
+                whole[in_use] = saved[key]
+                saved[key] = np.where(in_use, whole, -1) if key == "index.cells" else whole
+            setattr(*place, saved[key])
+        if isinstance(self.eviction, Fifo):
+            Fifo.wrote(self.eviction, in_use.nonzero()[0], saved["order"])
         self.index.rebuild()
+
+
+def upgrade_contents(saved: dict[str, Array]) -> None:
+    """A `state_dict` of release 0.2.0 held every slot, and the links between them."""
+    if "capacity" in saved:
+        return
+    sizes = saved["index.sizes"]
+    saved["capacity"] = np.array(saved["values"].shape[1])
+    in_use = np.arange(saved["capacity"]) < sizes[:, None]
+    saved |= {key: saved[key][in_use] for key in BY_SLOT if key in saved}
+    if "eviction.newer" in saved:
+        saved["order"] = oldest_first(saved["eviction.newer"], sizes)
 
 
 def _host(data: Tensor | Array) -> Array:

@@ -25,19 +25,23 @@ class Fifo:
 
     def __init__(self, lanes: int, capacity: int) -> None:
         ring = np.arange(capacity + 1, dtype=np.int32)  # the extra node marks the ring's ends
-        self.newer = np.tile(np.roll(ring, -1), (lanes, 1))
-        self.older = np.tile(np.roll(ring, 1), (lanes, 1))
+        self._newer = np.tile(np.roll(ring, -1), (lanes, 1))
+        self._older = np.tile(np.roll(ring, 1), (lanes, 1))
 
     def wrote(self, lanes: Array, slots: Array) -> None:
-        _renew(self.newer, self.older, lanes, slots)
+        _renew(self._newer, self._older, lanes, slots)
 
     def read(self, lanes: Array, slots: Array) -> None:
         pass
 
     def victims(self, lanes: Array) -> Array:
         slots = np.full(len(lanes), -1)
-        _renew(self.newer, self.older, lanes, slots)
+        _renew(self._newer, self._older, lanes, slots)
         return slots
+
+    def order(self, sizes: Array) -> Array:
+        """Writing to these slots, lane after lane, brings another such rule to this state."""
+        return oldest_first(self._newer, sizes)
 
 
 class Lru(Fifo):
@@ -61,3 +65,18 @@ def _renew(newer: Array, older: Array, lanes: Array, slots: Array) -> None:
         newer[b, slot], older[b, slot] = mark, older[b, mark]
         newer[b, older[b, mark]] = slot
         older[b, mark] = slot
+
+
+@kernel
+def oldest_first(newer: Array, sizes: Array) -> Array:
+    """The slots that are in use, lane after lane."""
+    slots, n = np.empty(sizes.sum(), np.int64), 0
+    mark = newer.shape[1] - 1
+    for b in range(len(sizes)):
+        slot = newer[b, mark]
+        while slot != mark:
+            if slot < sizes[b]:
+                slots[n] = slot
+                n += 1
+            slot = newer[b, slot]
+    return slots

@@ -48,6 +48,9 @@ class GymConfig(BarcodedConfig):
     open_bounds: bool = True
     """Give actions with one bound, none, or bounds 20,000 apart a scale that grows from 1. If
     not, they are stretched to any two bounds and otherwise clipped."""
+    workers: int | None = Field(None, ge=0, le=1024)
+    """Processes that step the environments; results do not depend on it. Unset: as many as pay,
+    within `threads`, which is none for a quick environment."""
     reward_scale: PositiveFloat = 1.0
     """The agent sees and learns from rewards times this. Scores are not scaled."""
 

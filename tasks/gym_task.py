@@ -32,7 +32,9 @@ class GymTask(Task):
         lanes: int,
         rng: Generator,
         optimum: Callable[[Any], float] | None = None,
+        packs: bool = False,
     ) -> None:
+        """If it `packs`, large byte images stay bytes, four to a column."""
         self.config = config
         self.rng = rng
         self.distinct = len(config.variants)
@@ -41,7 +43,7 @@ class GymTask(Task):
             on_failure.callback(self.close)
             for _ in range(lanes):
                 self.envs.append(make())
-            self.spaces = Spaces(self.envs[0], config)
+            self.spaces = Spaces(self.envs[0], config, packs)
             on_failure.pop_all()
         self.wrappers = [WrapperState(env) for env in self.envs]
         self.spec = Spec(
@@ -55,6 +57,7 @@ class GymTask(Task):
             one_hots=tuple(self.spaces.observations.one_hots),
             cue=self.spaces.cue_width,
             images=tuple(self.spaces.observations.images),
+            packed=tuple(self.spaces.observations.packed),
         )
         self.measures = InfoMeasures(config, lanes, optimum)
         self._masks = Masks(self.envs, self.spec.choices) if config.masks else None
@@ -78,15 +81,17 @@ class GymTask(Task):
             ) from error
 
     def draw(self, rng: Generator, lanes: int, tasks: int) -> Array:
-        if self.distinct:
-            return rng.random((lanes, self.distinct)).argsort(1)[:, :tasks]
-        return rng.integers(2**31, size=(lanes, tasks))
+        return draw_tasks(rng, lanes, tasks, self.distinct)
 
     def begin(self, lanes: Array, truth: Array, ids: Array) -> None:
         self.task[lanes] = truth
 
     def reset(self, lanes: Array) -> Array:
-        self.noise[lanes] = self.rng.integers(2**31, size=len(lanes))
+        return self.start(lanes, draw_noise(self.rng, len(lanes)))
+
+    def start(self, lanes: Array, noise: Array) -> Array:
+        """A reset, with these seeds for all that is not the task."""
+        self.noise[lanes] = noise
         with self._blame():
             observation = self.spaces.observations([self._reset(lane) for lane in lanes.tolist()])
         for _ in range(len(self._actions) - self._length.max()):
@@ -182,19 +187,21 @@ class GymTask(Task):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
-        self.task = state["task"]
-        self.noise = state["noise"]
+        if not self.replay(state):
+            warn_inexact(self.config.env)
+
+    def replay(self, state: dict[str, Any]) -> bool:
+        """Play each lane's saved episode again. Returns whether all went as they had."""
+        self.task = state["task"].copy()
+        self.noise = state["noise"].copy()
         with self._blame():
             for lane, taken in enumerate(state["taken"]):
                 self.wrappers[lane].set(state["wrappers"][lane])
                 self._replay(lane, taken)
             self._actions = _side_by_side(state["taken"])
             self.measures.load_state_dict(state["measures"])
-            same = np.array_equal(self.spaces.observations(self._latest), state["seen"])
-        if not same or (np.abs(self._earned - state["earned"]) > 0).any():  # NaN: not recorded
-            log.warning(
-                "%s is not deterministic, so this run will not resume exactly.", self.config.env
-            )
+            same = self.spaces.observations(self._latest).tobytes() == state["seen"].tobytes()
+        return same and not (np.abs(self._earned - state["earned"]) > 0).any()  # NaN: not recorded
 
     def _replay(self, lane: int, taken: Array) -> None:
         self._reset(lane)
@@ -211,6 +218,21 @@ class GymTask(Task):
     def close(self) -> None:
         while self.envs:
             self.envs.pop().close()
+
+
+def draw_tasks(rng: Generator, lanes: int, tasks: int, variants: int) -> Array:
+    """Each is the number of a variant, or where there are none a seed."""
+    if variants:
+        return rng.random((lanes, variants)).argsort(1)[:, :tasks]
+    return rng.integers(2**31, size=(lanes, tasks))
+
+
+def draw_noise(rng: Generator, resets: int) -> Array:
+    return rng.integers(2**31, size=resets)
+
+
+def warn_inexact(env: str) -> None:
+    log.warning("%s is not deterministic, so this run will not resume exactly.", env)
 
 
 def _time_limit(config: GymConfig, env: Any) -> int:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from epl2rl.maths.jit import Array
 from epl2rl.schema import InputError, RunError
 from epl2rl.tasks.gym_config import GymConfig
+from epl2rl.tasks.task import SMALL_IMAGE
 
 WORDS, MAX_WIDTH = 32, 1_000_000  # buckets for a text's words; floats in an observation
 WIDE = 2e4  # bounds this far apart stand for none
@@ -19,16 +20,14 @@ WIDE = 2e4  # bounds this far apart stand for none
 class Spaces:
     """An environment's observations, actions and any cue within its observations."""
 
-    def __init__(self, env: Any, config: GymConfig) -> None:
+    def __init__(self, env: Any, config: GymConfig, packs: bool = False) -> None:
         space = env.observation_space
-        self.observations = Observations(space, config.stacked_frames)
+        self.observations = Observations(space, config.stacked_frames, packs)
         self.actions = Actions(env.action_space, config.open_bounds)
         self._key = key = config.cue_key
         if key is not None and not (isinstance(space, spaces.Dict) and key in space.spaces):
             raise InputError(f"its observation has no key {key!r} for task.cue_key")
-        self._cues = (
-            self.observations if key is None else Observations(space[key], config.stacked_frames)
-        )
+        self._cues = Observations(space if key is None else space[key], config.stacked_frames)
         self.cue_width = self._cues.width if config.cued_by_observation else 0
 
     def cues(self, first: Sequence[Any]) -> Array:
@@ -37,11 +36,18 @@ class Spaces:
 
 
 class Observations:
-    """Discrete parts become one-hots, byte images [0, 1], and text a bag of hashed words."""
+    """Discrete parts become one-hots, byte images [0, 1], and text a bag of hashed words.
 
-    def __init__(self, space: spaces.Space[Any], stacked_frames: bool = True) -> None:
+    If it `packs`, a large byte image stays as it is, and its columns are not numbers.
+    """
+
+    def __init__(
+        self, space: spaces.Space[Any], stacked_frames: bool = True, packs: bool = False
+    ) -> None:
         self.space = space
         self._stacked_frames = stacked_frames
+        self._packs = packs
+        self.packed: list[int] = []
         self.one_hots: list[tuple[int, int]] = []
         self.width = 0
         self.images: list[tuple[int, tuple[int, ...]]] = []
@@ -62,7 +68,7 @@ class Observations:
             sizes = _options(space)
             width, encode = int(sizes.sum()), _one_hots(sizes, np.ravel(space.start).astype(int))
         elif isinstance(space, spaces.Box | spaces.MultiBinary):
-            width, encode = int(np.prod(space.shape)), self._numbers(space)
+            width, encode = self._numbers(space)
         elif isinstance(space, spaces.Text) or type(space).__name__ == "MissionSpace":
             width, encode = WORDS, _words
         else:
@@ -72,23 +78,37 @@ class Observations:
         self._leaves.append((path, encode))
         self.width += width
 
-    def _numbers(self, space: Any) -> Callable[[list[Any]], Array]:
+    def _numbers(self, space: Any) -> tuple[int, Callable[[list[Any]], Array]]:
         shape, is_bytes = space.shape, space.dtype == np.uint8
+        size = prod(shape)
         scale = np.maximum(space.high, 1).astype(np.float32) if is_bytes else None
         axes = _picture_axes(shape, is_bytes, self._stacked_frames)
         if axes is not None:
             height, width = (shape[axis] for axis in axes)
-            self.images.append((self.width, (height, width, prod(shape) // (height * width))))
+            self.images.append((self.width, (height, width, size // (height * width))))
 
-        def encode(values: list[Any]) -> Array:
-            rows = np.array(values, np.float32).reshape(len(values), *shape)
-            if scale is not None:
-                rows /= scale
+        def in_order(rows: Array) -> Array:
             if axes is not None:
                 rows = np.moveaxis(rows, [axis + 1 for axis in axes], [1, 2])
-            return rows.reshape(len(values), -1)
+            return rows.reshape(len(rows), size)
 
-        return encode
+        def as_floats(values: list[Any]) -> Array:
+            rows = np.array(values, np.float32).reshape(len(values), *shape)
+            if not np.isfinite(rows).all():
+                raise RunError("it gave an observation that is NaN or infinite")
+            if scale is not None:
+                rows /= scale
+            return in_order(rows)
+
+        def as_bytes(values: list[Any]) -> Array:
+            rows = np.zeros((len(values), -(-size // 4)), np.float32)
+            rows.view(np.uint8)[:, :size] = in_order(np.array(values).reshape(-1, *shape))
+            return rows
+
+        if self._packs and axes and size > SMALL_IMAGE and np.all(scale == 255):
+            self.packed.append(self.width)
+            return -(-size // 4), as_bytes
+        return size, as_floats
 
     def __call__(self, observations: Sequence[Any]) -> Array:
         parts = []
@@ -97,10 +117,7 @@ class Observations:
             for key in path:
                 values = [value[key] for value in values]
             parts.append(encode(values))
-        rows = np.ascontiguousarray(np.concatenate(parts, 1) if len(parts) > 1 else parts[0])
-        if not np.isfinite(rows).all():
-            raise RunError("it gave an observation that is NaN or infinite")
-        return rows
+        return np.ascontiguousarray(np.concatenate(parts, 1) if len(parts) > 1 else parts[0])
 
 
 def _picture_axes(shape: tuple[int, ...], is_bytes: bool, stacked: bool) -> tuple[int, int] | None:

@@ -11,6 +11,8 @@ from numpy.random import Generator
 from epl2rl.maths.jit import Array
 from epl2rl.schema import InputError
 
+SMALL_IMAGE = 1024  # values, up to which an image does better as plain readings
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -28,6 +30,7 @@ class Spec:
     # If true an epoch is one long visit, and what is cued, stored and scored is each trial in it.
     trials: bool = False
     images: tuple[tuple[int, tuple[int, ...]], ...] = ()  # offset and (height, width, channels)
+    packed: tuple[int, ...] = ()  # offsets of the images that are bytes, four to a column
     one_hots: tuple[tuple[int, int], ...] = ()  # start and stop of columns that are not readings
     cue: int = 0  # width of `Task.cue`, for a task that brings its own cues
 

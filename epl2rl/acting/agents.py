@@ -136,7 +136,7 @@ class BatchedAgent:
         own = self._dictionary()
         try:
             saved = read_checkpoint(Path(path))
-            lanes, capacity, _ = saved["memory"]["values"].shape
+            lanes, capacity = len(saved["memory"]["index.sizes"]), int(saved["memory"]["capacity"])
         except (RunError, KeyError) as error:
             raise InputError(f"{path} is not a saved memory: {error}") from error
         if lanes != self.lanes:

@@ -28,6 +28,7 @@ from epl2rl.maths.policies import Categorical, Gaussian, Policy
 from epl2rl.maths.schedule import second_half_decay
 from epl2rl.nets.bootstrap import Bootstrap
 from epl2rl.nets.network import Unrolled
+from epl2rl.nets.pictures import PictureFeatures
 from epl2rl.nets.recurrent import Recurrent
 from epl2rl.nets.scales import Scales
 from epl2rl.tasks import Spec, Step, View
@@ -88,6 +89,7 @@ class ActorCritic(Agent):
             prediction = RewardPrediction(spec, config.prediction_weight, config.predict_blind)
             self._more_losses.append(prediction)
         self._by_hand = recurrent.network.head.is_cpu and not spec.controls
+        self._pictures = [m for m in recurrent.network.modules() if isinstance(m, PictureFeatures)]
         self._bootstrap = Bootstrap(recurrent, self.heads.values)
         self.learned_from: Batch | None = None
 
@@ -199,10 +201,9 @@ class ActorCritic(Agent):
             rate = self.learning_rate * second_half_decay(progress)
             figures = self._update(self.learned_from, rate)
         if self.scales:
-            rows = -1, self.spec.inputs
-            self.scales.inputs.observe(
-                before=rollout.seen.reshape(rows), after=rollout["going_on"].reshape(rows)
-            )
+            self.scales.inputs.observe(rollout.steps)
+            for pictures in self._pictures:
+                pictures.observe([step.before.inputs for step in rollout.steps])
         self.recurrent.memory.refresh()
         return figures
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "savefig.dpi": 120,
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
+    "ps.fonttype": 42,
 }
 _styling = threading.RLock()  # matplotlib has one style for the whole process
 DASHES = [":", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1))]
@@ -33,22 +36,41 @@ def colour(n: int) -> Any:
     return mpl.colormaps["tab20"](2 * n % 20 + n // 10 % 2)
 
 
+class Page(Figure):
+    """A figure that keeps its style wherever it is saved or shown."""
+
+    font_size: float = STYLE["font.size"]
+
+    @contextmanager
+    def styled(self) -> Iterator[None]:
+        sizes: Any = dict.fromkeys(("font.size", "axes.titlesize"), self.font_size)
+        with _styling, mpl.rc_context(STYLE | sizes):
+            yield
+
+    def savefig(self, *arguments: Any, **named: Any) -> None:
+        with self.styled():
+            super().savefig(*arguments, **named)
+
+    def write(self, path: Path, kinds: Sequence[str] = ("png",)) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for kind in kinds:
+            with replacing(path.with_suffix(f".{kind}")) as file:
+                self.savefig(file, format=kind)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(picture := BytesIO(), format="png")
+        return picture.getvalue()
+
+
 @contextmanager
 def figure(
-    path: Path,
-    rows: int = 1,
-    columns: int = 1,
-    size: tuple[float, float] = (6, 3.6),
-    pdf: bool = False,
+    path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6, 3.6)
 ) -> Iterator[Any]:
     """Axes [rows, columns] to draw on, saved to `path` afterwards. `size` is the whole figure's."""
-    with _styling, mpl.rc_context(STYLE):
-        page = Figure(figsize=size, layout="constrained")
+    page = Page(figsize=size, layout="constrained")
+    with page.styled():
         yield page.subplots(rows, columns, squeeze=False)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for kind in ("png", "pdf") if pdf else ("png",):
-            with replacing(path.with_suffix(f".{kind}")) as file:
-                page.savefig(file, format=kind)
+    page.write(path)
 
 
 def label(axes: Axes, x: str, y: str, legend: bool = True) -> None:
@@ -57,7 +79,7 @@ def label(axes: Axes, x: str, y: str, legend: bool = True) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
     if legend and lines:
-        names = [str(line.get_label())[:40] for line in lines]
+        names = [str(line.get_label()) for line in lines]
         axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1))
 
 

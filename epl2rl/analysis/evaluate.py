@@ -29,6 +29,7 @@ from epl2rl.tasks.references import play_reference, references_for
 from epl2rl.tasks.tally import Tally
 from epl2rl.tasks.two_step import TwoStep
 from epl2rl.training.system import System
+from epl2rl.training.threads import suit_torch
 
 log = logging.getLogger("epl2rl")
 
@@ -57,6 +58,7 @@ def playing(trial: Trial, render: bool = False) -> Iterator[System]:
     config = trial.config
     system = build(config, evaluating=not config.epochs, weights=trial.weights, render=render)
     with closing(system.stream.task):
+        suit_torch(config, system.stream.spec)
         if isinstance(system.agent, ActorCritic):
             system.agent.greedy = trial.greedy
         elif trial.greedy:

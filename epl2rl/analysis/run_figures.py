@@ -60,8 +60,9 @@ def _learning(rows: list[dict[str, Any]], path: Path) -> None:
 
 
 def _diagnostics(rows: list[dict[str, Any]], path: Path) -> None:
-    """A panel for each diagnostic that this run has."""
-    shown = [key for key in DIAGNOSTICS if any(key in row for row in rows)]
+    """A panel for each diagnostic that this run has, unless it stayed at one value."""
+    values = {key: [row[key] for row in rows if key in row] for key in DIAGNOSTICS}
+    shown = [key for key, own in values.items() if len(own) == 1 or len(set(own)) > 1]
     if not shown:
         return
     columns = min(len(shown), 4)

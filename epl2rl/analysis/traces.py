@@ -14,6 +14,7 @@ from epl2rl.analysis import trace_figures
 from epl2rl.analysis.evaluate import Trial, attach_probe, playing
 from epl2rl.maths.jit import Array
 from epl2rl.memory.lesions import Probe
+from epl2rl.nets.pictures import as_numbers
 from epl2rl.schema import InputError
 from epl2rl.tasks import Step
 from epl2rl.training.system import System
@@ -63,7 +64,7 @@ class Recorder:
     def __call__(self, step: Step, signal: Array) -> None:
         system = self._system
         row = self._truth | {"action": step.action, "reward": step.reward}
-        row["observation"] = step.before.inputs[:, : system.stream.spec.observation]
+        row["observation"] = as_numbers(step.before.inputs, system.stream.spec)
         if step.before.state is not None:
             row["state"] = step.before.state
         if system.reward:

@@ -45,7 +45,7 @@ def build_actor(
         modules["losses"] = nn.ModuleList(weighted).to(config.device)
     scales = None
     if own.normalise:
-        modules["scales"] = scales = Scales(arena.spec, len(critics))
+        modules["scales"] = scales = Scales(arena.spec, len(critics), pictures_apart=own.layers)
     modules.train(learns)
     recurrent = Recurrent(_tape(config, arena, network), memory)
     if learns and own.write_gradient and own.route == "gate":

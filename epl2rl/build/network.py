@@ -1,7 +1,5 @@
 """The recurrent agent's network from a config."""
 
-from math import prod
-
 import torch
 from torch import nn
 
@@ -12,9 +10,10 @@ from epl2rl.maths.policies import Gaussian
 from epl2rl.nets.cell import EpLSTMCell
 from epl2rl.nets.cores import Gru
 from epl2rl.nets.dense import Dense
-from epl2rl.nets.encoders import ImageFeatures, ObservationEncoder, convolved
+from epl2rl.nets.encoders import ObservationEncoder
 from epl2rl.nets.muon import Block
 from epl2rl.nets.network import Network
+from epl2rl.nets.pictures import PictureFeatures, other_columns, pictures_of
 from epl2rl.nets.scales import scaled_width
 from epl2rl.nets.transformer import Transformer
 from epl2rl.tasks import Spec
@@ -46,8 +45,8 @@ def build_network(
         return Network(core, own.hidden, outputs, encoder)
 
     width = own.encoder or own.hidden
-    images = convolved(spec)
-    inputs += context + sum(IMAGE_FEATURES - prod(shape) for _, shape in images)
+    pictures = pictures_of(spec)
+    inputs += context + len(other_columns(spec)) - spec.inputs + width * len(pictures)
     first = Dense(inputs, width, ENCODER_DEVIATION, bias_deviation=ENCODER_DEVIATION)
     top = Dense(own.hidden + width, own.hidden, (own.hidden + width) ** -0.5, bias_deviation=0)
     first.fused = top.fused = fused
@@ -55,7 +54,7 @@ def build_network(
         core=_core(own, width + context, reads, epoch_steps),
         hidden=own.hidden,
         outputs=outputs,
-        encoder=nn.Sequential(ImageFeatures(images, IMAGE_FEATURES), first) if images else first,
+        encoder=nn.Sequential(PictureFeatures(pictures, width), first) if pictures else first,
         top=top,
     )
     _start_head(network, spec)

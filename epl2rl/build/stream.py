@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 
 from epl2rl import plugins
+from epl2rl.agents.actor_critic_config import ActorCriticConfig
+from epl2rl.build.environments import gym_maker, shared_out
 from epl2rl.config import Config
 from epl2rl.maths.jit import Array
 from epl2rl.nets.pretrain import embed
@@ -33,15 +34,16 @@ from epl2rl.tasks.cues import Cues, Examples, FromTask, NoCues
 from epl2rl.tasks.dark import DarkRoom, DarkRoomConfig, KeyToDoor, KeyToDoorConfig
 from epl2rl.tasks.grid import Grid
 from epl2rl.tasks.gym_config import GymConfig
-from epl2rl.tasks.gym_task import GymTask
 from epl2rl.tasks.point_robot import PointRobot, PointRobotConfig
 from epl2rl.tasks.two_step import TwoStep, TwoStepConfig
 from epl2rl.tasks.uncued import Glimpse, GlimpseConfig, TMaze, TMazeConfig
 from epl2rl.tasks.world import GridConfig
 from epl2rl.training.system import ENVIRONMENT
+from epl2rl.training.threads import usable_cores
 
 Weights: TypeAlias = dict[str, Array]
 PURPOSES = ("tasks", "noise", "agent", "reward", "weights", "analysis", "classes", "core")
+USUAL_EPISODE = 100  # steps
 OWN_CUES = 32  # of a task's own, drawn to see how far apart they lie
 
 
@@ -58,7 +60,7 @@ def under(prefix: str, weights: Mapping[str, Array]) -> Weights:
     return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
 
 
-def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = False) -> Task:
+def build_task(config: TaskConfig, lanes: int, rng: Generator) -> Task:
     match config:
         case BernoulliConfig():
             return UniformBandit(config.arms, config.pulls, lanes, rng)
@@ -85,33 +87,12 @@ def build_task(config: TaskConfig, lanes: int, rng: Generator, render: bool = Fa
         case GridConfig():
             return Grid(config, lanes, rng)
         case GymConfig():
-            optimum = plugins.find(str(config.optimum)) if ":" in str(config.optimum) else None
-            return GymTask(config, partial(_make_env, config, render), lanes, rng, optimum)
+            return gym_maker(config)(lanes, rng)
     assert isinstance(config, OwnTaskConfig)
     task = plugins.find(config.kind)(lanes, rng, **config.options)
     if not isinstance(task, Task):
         raise InputError(f"task.kind: {config.kind} must return an epl2rl.tasks.Task")
     return task
-
-
-def _make_env(config: GymConfig, render: bool) -> Any:
-    import gymnasium as gym
-
-    factory: Any = None
-    name = config.env
-    if ":" in name:
-        factory = plugins.find(name, or_else=False)
-        name = name.partition(":")[2]
-    if not factory or name in gym.registry:
-        factory = partial(gym.make, name, disable_env_checker=True)
-    if not render:
-        return factory(**config.options)
-    try:
-        return factory(**config.options | {"render_mode": "rgb_array"})
-    except TypeError:  # it takes no such argument
-        env = factory(**config.options)
-        env.unwrapped.render_mode = "rgb_array"
-        return env
 
 
 def real_classes(config: ClassesConfig) -> tuple[Array, Array]:
@@ -161,6 +142,21 @@ def _own_cues(task: Task) -> Array:
     return np.concatenate(cues)
 
 
+def keeps_bytes(config: Config) -> bool:
+    """Images can stay bytes where the agent's encoder is all that reads them."""
+    agent, memory = config.agent, config.memory
+    if not isinstance(agent, ActorCriticConfig) or not agent.layers:
+        return False
+    other_readers = (
+        config.reward.kind != "extrinsic",
+        config.task.cue == "absent",
+        memory.write not in ("visit", "episode"),
+        agent.losses,
+        agent.prediction_weight,
+    )
+    return not any(other_readers)
+
+
 def build_stream(
     config: Config, evaluating: bool = False, weights: Weights | None = None, render: bool = False
 ) -> Stream:
@@ -169,7 +165,16 @@ def build_stream(
         config = config.for_evaluation()
         lanes, epochs, patience = config.eval.lanes, config.eval.epochs, config.eval_patience
     weights = class_embeddings(config) if weights is None else weights
-    task = build_task(config.task, lanes, default_rng(seeds(config, "noise", evaluating)), render)
+    rng = default_rng(seeds(config, "noise", evaluating))
+    if isinstance(config.task, GymConfig):
+        steps = config.steps or 0
+        if evaluating:
+            visits = lanes * config.eval.epochs * config.task.order().visits
+            steps = visits * config.task.episodes * USUAL_EPISODE
+        make = gym_maker(config.task, render, packs=keeps_bytes(config))
+        task = shared_out(make, lanes, rng, usable_cores(config), steps)
+    else:
+        task = build_task(config.task, lanes, rng)
     with ExitStack() as on_failure:
         on_failure.callback(task.close)
         task.adopt(under(ENVIRONMENT, weights), frozen=evaluating)

@@ -31,8 +31,10 @@ from epl2rl.runs.state import restore
 from epl2rl.schema import InputError
 from epl2rl.tasks import Stream, Task
 from epl2rl.tasks.grid import Grid
+from epl2rl.training.governor import Governor
 from epl2rl.training.meta import Shaping, Teaching
 from epl2rl.training.system import Plain, System, Update
+from epl2rl.training.threads import thread_count
 
 
 class Misfit(InputError):
@@ -90,6 +92,7 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
     elif config.trains_reward and not evaluating:
         assert isinstance(reward, LearnedReward)
         update = _meta_update(config, arena, agent, reward)
+    free_threads = 1 if config.threads else thread_count(config)
     return System(
         stream=stream,
         agent=agent,
@@ -100,6 +103,8 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
         bonus_weight=reward.scale if isinstance(reward, Foresight) else 1.0,
         taught=config.agent.restarts and isinstance(reward, LearnedReward),
         modules=modules,
+        acting=Governor(free_threads),
+        learning=Governor(free_threads),
     )
 
 

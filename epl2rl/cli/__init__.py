@@ -56,13 +56,17 @@ def parser() -> tuple[Parser, dict[str, Parser]]:
     evaluate.add_argument("--greedy", action="store_true", help="take the likeliest actions")
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     study = command("study", "Train every arm and seed of a study, and report.", FIELDS)
-    study.add_argument("source", metavar="NAME|FILE.toml")
-    study.add_argument("--out", metavar="DIR", help="default: runs/NAME")
-    study.add_argument("--workers", type=int, metavar="N", help="runs at once; default: the cores")
+    tune = command("tune", "Tune every arm of a study alike, and write the tuned study.", FIELDS)
+    for sub, usual in ((study, "runs/NAME"), (tune, "runs/NAME-tuning")):
+        sub.add_argument("source", metavar="NAME|FILE.toml")
+        sub.add_argument("--out", metavar="DIR", help=f"default: {usual}")
+        sub.add_argument(
+            "--workers", type=int, metavar="N", help="runs at once; default: the cores"
+        )
+        sub.add_argument("--launcher", choices=["local", "slurm"], default="local")
     study.add_argument("--seeds", metavar="A,B,...", help="instead of the study's own")
-    study.add_argument("--launcher", choices=["local", "slurm"], default="local")
     study.add_argument("--dry-run", action="store_true", help="list the runs and estimate the time")
-    for sub in (train, evaluate, study):
+    for sub in (train, evaluate, study, tune):
         sub.add_argument("--trust-code", action="store_true", help="import what a run folder names")
     command("report", "Write a study's page, tables and figures.").add_argument(
         "folder", metavar="DIR"
@@ -84,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         top, subs = parser()
         overrides: dict[str, Any] = {}
-        if words and words[0] in ("train", "eval", "study", "check"):
+        if words and words[0] in ("train", "eval", "study", "tune", "check"):
             words, overrides = parse_flags(words, subs[words[0]]._option_string_actions)
         args = top.parse_args(words or ["--help"])
 

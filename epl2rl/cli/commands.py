@@ -3,6 +3,7 @@
 import logging
 from argparse import Namespace
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from numba.core import event
@@ -105,6 +106,26 @@ def study(args: Namespace, overrides: dict[str, Any]) -> int:
     return int(bool(outcome.failures))
 
 
+def tune(args: Namespace, overrides: dict[str, Any]) -> int:
+    from epl2rl.tuning.run import tune
+
+    done = tune(
+        args.source,
+        overrides,
+        out=args.out,
+        workers=args.workers,
+        trust_code=args.trust_code,
+        launcher=args.launcher,
+    )
+    shown = done.best.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
+    title = "Scores on the tuning seeds, which flatter the settings that they chose"
+    tables.print_frame(title, shown.loc[:, shown.ne("").any()])
+    print(f"To report on fresh seeds: epl2rl study {quote(str(done.study))}")
+    for name, cause in done.failures.items():
+        log.error("no trial of %s finished: %s", name, cause)
+    return int(bool(done.failures))
+
+
 def report(args: Namespace, _: dict[str, Any]) -> None:
     from epl2rl.studies.report import report
 
@@ -136,6 +157,7 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "eval": evaluate,
     "study": study,
+    "tune": tune,
     "report": report,
     "check": check,
     "list": listing,

@@ -1,19 +1,13 @@
-"""Feed-forward encoders of observations."""
+"""The encoder of observations for a network without `layers`."""
 
 from math import prod
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from epl2rl.tasks import Spec
 
-SMALL_IMAGE = 1024  # values, up to which an image does better as plain readings
 Image = tuple[int, tuple[int, ...]]  # where it starts in the observation, and its shape
-
-
-def convolved(spec: Spec) -> list[Image]:
-    return [image for image in spec.images if prod(image[1]) > SMALL_IMAGE]
 
 
 def image_encoder(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
@@ -29,29 +23,6 @@ def image_encoder(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
 def _channels_first(rows: Tensor, image: Image) -> Tensor:
     start, shape = image
     return rows[:, start : start + prod(shape)].reshape(-1, *shape).permute(0, 3, 1, 2)
-
-
-class ImageFeatures(nn.Module):
-    """Replaces each image among the inputs with `width` features of about the size of a reading."""
-
-    def __init__(self, images: list[Image], width: int) -> None:
-        super().__init__()
-        self._images = images
-        self.encoders = nn.ModuleList(image_encoder(shape, width) for _, shape in images)
-        for layer in self.encoders.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                nn.init.kaiming_normal_(layer.weight)
-                assert layer.bias is not None
-                nn.init.zeros_(layer.bias)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows, parts, done = inputs.flatten(0, -2), [], 0
-        for image, encode in zip(self._images, self.encoders):
-            features = encode(_channels_first(rows, image))
-            features = 0.5 * functional.layer_norm(features, features.shape[1:])
-            parts += [rows[:, done : image[0]], features]
-            done = image[0] + prod(image[1])
-        return torch.cat([*parts, rows[:, done:]], 1).unflatten(0, inputs.shape[:-1])
 
 
 class ObservationEncoder(nn.Module):

@@ -3,7 +3,7 @@
 They change only between rollouts, are saved with the weights, and stay on the CPU.
 """
 
-from math import prod
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array, Settled, kernel
 from epl2rl.maths.rewards import origin_and_variance, sums_of
-from epl2rl.nets.encoders import convolved
-from epl2rl.tasks import Spec
+from epl2rl.nets.pictures import other_columns
+from epl2rl.tasks import Spec, Step
 from epl2rl.tasks.inputs import Columns
 
 KNEE = np.float32(5)  # deviations, past which an input grows as its square root
@@ -29,24 +29,25 @@ def scaled_width(spec: Spec) -> int:
 
 
 class InputScale(nn.Module):
-    """Standardises readings, the reward and progress. One-hots and flags stay as they are."""
+    """Standardises readings, the reward and progress. One-hots and flags stay as they are, and so
+    do `pictures_apart`, whose encoder has statistics of its own."""
 
     count: Tensor
     mean: Tensor
     variance: Tensor
     rewarded: Tensor  # the count, sum and sum of squares of the rewards that are not zero
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, pictures_apart: bool = False) -> None:
         super().__init__()
-        self._columns = columns = Columns.of(spec)
-        self._images = convolved(spec)
-        self._standardised = np.zeros(columns.width, bool)
-        self._standardised[: spec.observation] = True
+        readings = np.arange(spec.inputs) < spec.observation
         for start, stop in spec.one_hots:
-            self._standardised[start:stop] = False
-        self._readings = self._standardised.copy()
-        for start, shape in self._images:
-            self._readings[start : start + prod(shape)] = False
+            readings[start:stop] = False
+        own = other_columns(spec) if pictures_apart else np.arange(spec.inputs)
+        apart = spec.inputs - len(own)
+        self._own = own if apart else None
+        self._columns = columns = Columns._make(column - apart for column in Columns.of(spec))
+        self._readings = readings[own]
+        self._standardised = self._readings.copy()
         self._standardised[[columns.reward, columns.progress]] = True
         for name, size in (("count", ()), ("rewarded", (3,))):
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
@@ -56,15 +57,26 @@ class InputScale(nn.Module):
         self._refresh()
         self.register_load_state_dict_post_hook(lambda own, _: own._refresh())
 
-    def scale(self, inputs: Array) -> Array:
-        return self._scale.call(self._columns, inputs, self._centre, self._factor, self._size)
+    def _own_columns(self, inputs: Array) -> Array:
+        return inputs if self._own is None else inputs.take(self._own, 1)
 
-    def observe(self, before: Array, after: Array) -> None:
-        """Take in the inputs [N, spec.inputs] before and after some steps.
+    def scale(self, inputs: Array) -> Array:
+        own = self._own_columns(inputs)
+        scaled = self._scale.call(self._columns, own, self._centre, self._factor, self._size)
+        if self._own is None:
+            return scaled
+        rows = np.concatenate([inputs, scaled[:, len(self._own) :]], 1)
+        rows[:, self._own] = scaled[:, : len(self._own)]
+        return rows
+
+    def observe(self, steps: Sequence[Step]) -> None:
+        """Take in the inputs of a rollout.
 
         Readings count as the agent acted on them: a reset's do, and a final observation, which is
         often a filler, only where nothing else varies.
         """
+        before = np.concatenate([self._own_columns(step.before.inputs) for step in steps])
+        after = np.concatenate([self._own_columns(step.going_on) for step in steps])
         acted_on = (before != before[0]).any(0)
         acted_on[self._columns.action :] = False
         self.update(np.where(acted_on, before, after))
@@ -83,9 +95,6 @@ class InputScale(nn.Module):
 
     def _refresh(self) -> None:
         mean, variance = self.mean.numpy().copy(), self.variance.numpy().copy()
-        for start, shape in self._images:  # a convolution needs each channel in one unit
-            pixels = variance[start : start + prod(shape)].reshape(-1, shape[2])
-            pixels[:] = pixels.mean(0)
         if self.rewarded.any():
             at = self._columns.reward
             mean[at], variance[at] = origin_and_variance(float(self.count), self.rewarded.numpy())
@@ -144,9 +153,9 @@ class ReturnScale(nn.Module):
 
 
 class Scales(nn.Module):
-    def __init__(self, spec: Spec, critics: int) -> None:
+    def __init__(self, spec: Spec, critics: int, pictures_apart: bool) -> None:
         super().__init__()
-        self.inputs = InputScale(spec)
+        self.inputs = InputScale(spec, pictures_apart)
         self.returns = ReturnScale(critics)
 
 

@@ -10,6 +10,8 @@ from epl2rl.maths.jit import Array
 from epl2rl.nets.cores import Carry, leaves, map_carry
 from epl2rl.nets.network import Frame, Network, Unrolled
 
+LARGE = 1 << 24  # bytes
+
 
 class Record(NamedTuple):
     """Enough to run a rollout again."""
@@ -89,6 +91,8 @@ class Tape(ABC):
 
     def record(self) -> Record:
         frames = Frame(*(np.array(part) for part in zip(*self.frames)))
+        if frames.inputs.nbytes > LARGE:  # so that they are not held twice
+            self.frames = [Frame._make(parts) for parts in zip(*frames)]
         return Record(frames, self._start, self.first_step)
 
     def state_dict(self) -> dict[str, object]:

@@ -22,6 +22,19 @@ def samples(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["task", "arm", "metric", "seed", "lane", "value"])
 
 
+def curves(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """Every row of every run's metrics."""
+    parts = [
+        pd.concat(
+            [pd.DataFrame({"task": c.task, "arm": name, "seed": seed}, rows.index), rows], axis=1
+        )
+        for c in comparisons
+        for name, arm in c.arms.items()
+        for seed, rows in arm.curves.items()
+    ]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
 def summary(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     groups = samples(comparisons).groupby(["task", "arm", "metric"], sort=False).value
     rows = [(*key, *estimate(scores.to_numpy())[:4]) for key, scores in groups]

@@ -10,7 +10,7 @@ from functools import partial, reduce
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from epl2rl.build import check
 from epl2rl.build.checks import check_same_reward
@@ -20,6 +20,7 @@ from epl2rl.memory.lesions import LESIONS, Lesion
 from epl2rl.run import evaluation_config
 from epl2rl.schema import InputError, unknown, validate
 from epl2rl.sources import Table, flat, layer, load, nested
+from epl2rl.studies.names import Names
 from epl2rl.studies.plan import Setting, Study
 
 MAX_RUNS = 100_000
@@ -34,6 +35,13 @@ class Job:
     evaluations: dict[str, Table]  # by name, what `Run.evaluate` is given; lesions are among them
     traced: bool
     bytes_needed: float
+    named: str  # the arm's name in the file
+    point: Table  # and its place in any grid
+    until: float | None = None  # the share of its steps at which it pauses
+
+    @property
+    def cores(self) -> int:
+        return max(self.config.threads or 1, getattr(self.config.task, "workers", None) or 0)
 
     @property
     def name(self) -> str:
@@ -79,10 +87,14 @@ def expand(
         evaluations = _evaluations(study, setting)
         _check_names(study, list(arms), evaluations)
         configs = {}
-        for arm, (name, own) in arms.items():
+        tuned = study.tuned | setting.tuned
+        for arm in tuned.keys() - arms.keys():
+            raise unknown("tuned arm", arm, arms)
+        for arm, (name, own, _) in arms.items():
             with _blaming(task, arm):
                 tracking = {"wandb": {"group": " ".join(filter(None, (task, arm)))}}
-                changes = _combined(tracking, *common, own, nested(overrides))
+                chosen = nested(tuned.get(arm, {}), path.parent)
+                changes = _combined(tracking, *common, own, chosen, nested(overrides))
                 configs[arm] = validate(Config, layer(base, changes))
             origins = {
                 "config": study.config | dict(overrides),
@@ -106,10 +118,13 @@ def expand(
                     evaluations=own_evaluations,
                     traced=seed == study.seeds[0] and arm in study.traces,
                     bytes_needed=needed,
+                    named=arms[arm].name,
+                    point=arms[arm].point,
                 )
                 for seed in study.seeds
             ]
     effects.check()
+    _check_labels(study, jobs)
     return jobs
 
 
@@ -155,6 +170,15 @@ def _check_names(study: Study, arms: list[str], evaluations: Mapping[str, Table]
             raise unknown("arm", compared, known)
 
 
+def _check_labels(study: Study, jobs: list[Job]) -> None:
+    names = Names(study.labels, {job.arm: (job.named, job.point) for job in jobs})
+    shown: dict[tuple[str, str], str] = {}
+    for job in jobs:
+        label = names.arm(job.arm)
+        if (other := shown.setdefault((job.task, label), job.arm)) != job.arm:
+            raise InputError(f"labels: arms {other!r} and {job.arm!r} would both be {label!r}")
+
+
 @contextmanager
 def _blaming(task: str, arm: str) -> Iterator[None]:
     try:
@@ -175,20 +199,24 @@ def _grid(study: Study, setting: Setting) -> Table:
     return grid
 
 
-def _arms(
-    study: Study, setting: Setting, grid: Table, folder: Path
-) -> dict[str, tuple[str, Table]]:
-    """Each arm's name in the file, and its overrides, by its name with its point of the grid."""
+class Variant(NamedTuple):
+    """An arm at one point of the grid."""
+
+    name: str  # in the file
+    overrides: Table
+    point: Table
+
+
+def _arms(study: Study, setting: Setting, grid: Table, folder: Path) -> dict[str, Variant]:
+    """By their names with their points."""
     arms = {}
     for name in study.arms | setting.arms or [""]:
         own = _combined(*(nested(part.arms.get(name, {}), folder) for part in (study, setting)))
         for values in product(*grid.values()):
             point = dict(zip(grid, values))
             words = [name, *(f"{key}={value}" for key, value in point.items())]
-            arms[" ".join(filter(None, words)) or "base"] = (
-                name,
-                _combined(own, nested(point, folder)),
-            )
+            overrides = _combined(own, nested(point, folder))
+            arms[" ".join(filter(None, words)) or "base"] = Variant(name, overrides, point)
             if "seed" in own | point | study.config | setting.config:
                 raise InputError("list seeds in the study's `seeds`, not in an arm, grid or config")
     return arms

@@ -1,177 +1,239 @@
-"""A study's figures. Bands and bars are 95% intervals; faint lines and dots are single seeds."""
+"""A study's figures on one task, each with a caption that says what it shows."""
 
-from collections.abc import Iterable, Sequence
-from itertools import product
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis, XAxis
+from matplotlib.ticker import MaxNLocator
 
-from epl2rl.analysis.canvas import colour, draw_grid, draw_references, figure, label, mark_cell
+from epl2rl.analysis.canvas import Page, draw_grid, mark_cell
 from epl2rl.analysis.run_figures import headline
 from epl2rl.maths.statistics import estimate
 from epl2rl.runs.folder import RunFolder
+from epl2rl.studies import drawing
 from epl2rl.studies.compare import paired
+from epl2rl.studies.drawing import FEW_ARMS, MOST_ARMS, Style
 from epl2rl.studies.gather import Arm, Comparison, references_of
 from epl2rl.tasks.world import GridConfig
 
-MOST_ARMS = 20  # in one figure; the tables have them all
-NAMES = "exposure lesions learning episodes replays scores differences occupancy"
-WIDE = (8, 3.8)
+BANDS = " Lines are means over seeds, bands their 95% intervals, and any faint lines single seeds."
+BARS = " Diamonds are means, bars their 95% intervals, and dots single {unit}s."
+CAPTIONS = {
+    "exposure": "The score of a visit in evaluation, by how often its task had been met before."
+    + BANDS,
+    "lesions": "The same trained agents, intact and changed at evaluation, by how often a task had "
+    "been met before." + BANDS,
+    "learning": "The return of a visit during training." + BANDS,
+    "episodes": "Each episode of a first visit." + BANDS,
+    "replays": "The transitions that were replayed in each episode." + BANDS,
+    "scores": "Each arm's score in evaluation." + BARS,
+    "differences": "Differences between arms that met the same tasks, paired by {unit}." + BARS,
+    "occupancy": "Where the agents of the first seed went on first visits. Darker cells had more "
+    "of their steps, and the starred cell pays best.",
+}
+Curves = Callable[[Arm], list[pd.Series]]  # one for each seed
 
 
-def draw(comparison: Comparison, folder: Path) -> list[Path]:
-    arms, example, paths = list(comparison.arms.values()), comparison.example, []
-    trained = [arm for arm in arms if not arm.intact][:MOST_ARMS]
+class Drawn(NamedTuple):
+    name: str
+    page: Page
+    caption: str
 
-    for name, kind in product(NAMES.split(), ("png", "pdf")):  # none may outlive its data
-        (folder / f"{name}.{kind}").unlink(missing_ok=True)
 
-    def new(name: str) -> Path:
-        paths.append(folder / f"{name}.png")
-        return paths[-1]
+class Panel(NamedTuple):
+    metric: str  # which reference lines belong here
+    title: str
+    curves: Curves
+    logarithmic: bool = False  # if its values span much
 
-    if any(len(r["return_by_exposure"]) > 1 for arm in trained for r in arm.results.values()):
-        _by_exposure(trained, new("exposure"))
-    if lesioned := {arm.intact for arm in arms if arm.intact}:
-        shown = [arm for arm in arms if arm.intact or arm.name in lesioned][:MOST_ARMS]
-        _by_exposure(shown, new("lesions"))
-    if not comparison.per_lane and any(
-        len(rows) > 1 for a in trained for rows in a.curves.values()
-    ):
-        _learning(trained, new("learning"))
-    if "return_by_episode_first" in example:
-        _curves(trained, ["return_by_episode_first", "actions_by_episode_first"], new("episodes"))
-    if "replays_by_episode" in example:
-        _curves(trained, ["replays_by_episode"], new("replays"))
-    metrics = [
-        m for m in comparison.metrics if any(len(a.scores(m, comparison.per_lane)) for a in arms)
-    ]
-    if metrics:
-        _dots(
-            {m: {a.name: a.scores(m, comparison.per_lane) for a in arms} for m in metrics},
-            new("scores"),
-        )
-    if metrics and comparison.pairs:
-        gaps = {
-            m: {" - ".join(p): paired(comparison, p, m) for p in comparison.pairs} for m in metrics
+
+class Artist:
+    def __init__(self, comparison: Comparison, style: Style) -> None:
+        self._comparison = comparison
+        self._style = style
+        self._names = comparison.names
+        self._arms = list(comparison.arms.values())[:MOST_ARMS]
+        self._trained = [arm for arm in self._arms if not arm.intact]
+
+    def figures(self) -> Iterator[Drawn]:
+        """Those that have something to show."""
+        lesioned = {arm.intact for arm in self._arms if arm.intact}
+        pages = {
+            "exposure": self._by_exposure(self._trained),
+            "lesions": self._by_exposure([a for a in self._arms if a.intact or a.name in lesioned]),
+            "learning": self._learning(),
+            "episodes": self._by_episode("return_by_episode_first", "actions_by_episode_first"),
+            "replays": self._by_episode("replays_by_episode"),
+            "scores": self._scores(),
+            "differences": self._differences(),
+            "occupancy": self._occupancy(),
         }
-        _dots(gaps, new("differences"), zero=True)
-    if "maps" in example:
-        _occupancy(
-            [arm for arm in trained if "maps" in next(iter(arm.results.values()))], new("occupancy")
-        )
-    return paths
+        unit = "lane" if self._comparison.per_lane else "seed"
+        cut = f" Only the first {MOST_ARMS} arms are shown."
+        for name, page in pages.items():
+            if page is not None:
+                caption = CAPTIONS[name].format(unit=unit)
+                many = len(self._comparison.arms) > MOST_ARMS
+                yield Drawn(name, page, caption + cut if many else caption)
 
+    def _levels(self, metric: str, draw: Callable[..., Any]) -> None:
+        levels = self._comparison.published | self._comparison.lines
+        for n, (name, by_metric) in enumerate(levels.items()):
+            if metric in by_metric:
+                stroke = drawing.reference_stroke(n + 1, "black")
+                draw(by_metric[metric], label=name, gid=name, **stroke)
 
-def _band(axes: Axes, n: int, name: str, curves: Sequence[pd.Series]) -> None:
-    table = pd.concat(curves, axis=1).sort_index().dropna() if curves else pd.DataFrame()
-    if not len(table):
-        return
-    mean, low, high = np.array([estimate(row)[:3] for row in table.to_numpy()]).T
-    axes.plot(table, color=colour(n), alpha=0.25, lw=0.6)
-    axes.plot(table.index, mean, color=colour(n), label=name, marker="." * (len(mean) < 12))
-    axes.fill_between(table.index, low, high, color=colour(n), alpha=0.12, lw=0)
+    def _lines(
+        self,
+        arms: list[Arm],
+        x: str,
+        panels: list[Panel],
+        more: Callable[[Axes], None] | None = None,
+    ) -> Page | None:
+        shown = []
+        for panel in panels:
+            tables = {arm.name: drawing.table_of(panel.curves(arm)) for arm in arms}
+            tables = {name: table for name, table in tables.items() if len(table)}
+            if any(len(table) > 1 for table in tables.values()) and drawing.varies(tables.values()):
+                shown.append((panel, tables))
+        if not shown:
+            return None
+        with self._style.page(self._style.size((3.5 + 2.5 * len(shown), 3.2))) as page:
+            for axes, (panel, tables) in zip(page.subplots(1, len(shown), squeeze=False)[0], shown):
+                for name, table in tables.items():
+                    stroke = self._style.stroke(name)
+                    drawing.band(axes, table, self._names.arm(name), stroke, len(arms) <= FEW_ARMS)
+                if more:
+                    more(axes)
+                self._levels(panel.metric, axes.axhline)
+                if panel.logarithmic:
+                    drawing.spread_out(axes.yaxis, map(np.ravel, tables.values()))
+                if all(table.index.dtype.kind == "i" for table in tables.values()):
+                    axes.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True))
+                axes.set(xlabel=x, ylabel=panel.title)
+        return page
 
+    def _by_exposure(self, arms: list[Arm]) -> Page | None:
+        measures = {headline(result) for arm in arms for result in arm.results.values()}
+        name = measures.pop() if len(measures) == 1 else "return"
 
-def _by_exposure(arms: list[Arm], path: Path) -> None:
-    """A reference that is not every arm's takes the colour of the first arm that it is for."""
-    names = {headline(result) for arm in arms for result in arm.results.values()}
-    name = names.pop() if len(names) == 1 else "return"
+        def curves(arm: Arm) -> list[pd.Series]:
+            return [pd.Series(r[f"{name}_by_exposure"], dtype=float) for r in arm.results.values()]
 
-    def curves(arm: Arm) -> list[pd.Series]:
-        return [pd.Series(r[f"{name}_by_exposure"], dtype=float) for r in arm.results.values()]
+        title = self._names.labels.get(name, f"{name} per visit")
+        references = partial(self._references, arms, curves)
+        x = self._names.labels.get("exposure", "earlier visits to the task")
+        return self._lines(arms, x, [Panel(name, title, curves)], references)
 
-    with figure(path, size=WIDE, pdf=True) as ((axes,),):
-        for n, arm in enumerate(arms):
-            _band(axes, n, arm.name, curves(arm))
+    def _references(self, arms: list[Arm], curves: Curves, axes: Axes) -> None:
+        """One that is not every arm's takes the colour of the first arm that it is for."""
         references = references_of(arms)
-        leaders = [[arm.name for arm in arms].index(group[0].name) for _, group in references]
-        for leader in dict.fromkeys(leaders):
-            means = {
-                reference.name: pd.concat(curves(reference), axis=1).mean(axis=1)
-                for (reference, _), own in zip(references, leaders)
-                if own == leader
-            }
-            draw_references(axes, means, colour(leader) if len(set(leaders)) > 1 else "0.4")
-        label(axes, "exposure", f"{name} per visit")
+        leaders = [group[0].name for _, group in references]
+        for n, ((reference, _), leader) in enumerate(zip(references, leaders)):
+            shade = self._style.colour(leader) if len(set(leaders)) > 1 else "0.45"
+            name = self._names.label(reference.name)
+            stroke = drawing.reference_stroke(leaders[:n].count(leader), shade)
+            mean = pd.concat(curves(reference), axis=1).mean(axis=1)
+            axes.plot(mean, label=name, gid=name, **stroke)
 
+    def _learning(self) -> Page | None:
+        if self._comparison.per_lane:
+            return None
 
-def _learning(arms: list[Arm], path: Path) -> None:
-    with figure(path, 1, 2, (10, 3.8), pdf=True) as (panels,):
-        for axes, visits in zip(panels, ("first", "repeat")):
+        def curves(key: str, arm: Arm) -> list[pd.Series]:
+            logged = [rows for rows in arm.curves.values() if key in rows]
+            return [rows.set_index(rows.env_steps / 1e6)[key] for rows in logged]
+
+        keys = ["return_first", "return_repeat"]
+        if not any(curves("return_repeat", arm) for arm in self._trained):
+            keys = ["return"]
+        panels = [Panel(key, self._names.metric(key), partial(curves, key)) for key in keys]
+        return self._lines(self._trained, "environment steps (millions)", panels)
+
+    def _by_episode(self, *keys: str) -> Page | None:
+        def curves(key: str, arm: Arm) -> list[pd.Series]:
+            own = [result[key] for result in arm.results.values() if key in result]
+            return [pd.Series(curve, range(1, len(curve) + 1)) for curve in own]
+
+        panels = [
+            Panel(
+                metric=key,
+                title=f"{self._names.metric(key.partition('_')[0])} per episode",
+                curves=partial(curves, key),
+                logarithmic=not key.startswith("return"),
+            )
+            for key in keys
+        ]
+        return self._lines(self._trained, "episode", panels)
+
+    def _scores(self) -> Page | None:
+        own = self._comparison
+        rows = {self._names.arm(arm.name): arm.name for arm in self._arms}
+        scores = {m: [arm.scores(m, own.per_lane) for arm in self._arms] for m in own.metrics}
+        return self._dots(rows, scores, differences=False)
+
+    def _differences(self) -> Page | None:
+        own = self._comparison
+        pairs = own.pairs[:MOST_ARMS]
+        rows = {" \N{MINUS SIGN} ".join(map(self._names.arm, pair)): pair[0] for pair in pairs}
+        gaps = {metric: [paired(own, pair, metric) for pair in pairs] for metric in own.metrics}
+        return self._dots(rows, gaps, differences=True)
+
+    def _dots(
+        self, rows: dict[str, str], columns: dict[str, list[pd.Series]], differences: bool
+    ) -> Page | None:
+        """`rows` has the arm whose colour each takes, by its text."""
+        columns = {metric: own for metric, own in columns.items() if drawing.varies(own)}
+        if not columns:
+            return None
+        style = self._style
+        width, height = style.size((3.5 + 2.2 * len(columns), 1 + 0.27 * len(rows)))
+        texts = [style.wrapped(text, 0.42 * width) for text in rows]
+        lines = len(texts) * max(text.count("\n") + 1 for text in texts)
+        with style.page((width, max(height, style.height_of(lines + 3)))) as page:
+            panels = page.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+            for axes, (metric, own) in zip(panels, columns.items()):
+                for y, (arm, scores) in enumerate(zip(rows.values(), own)):
+                    _dot_row(axes, y, scores, style.colour(arm))
+                axes.locator_params("x", nbins=4)
+                if differences:
+                    axes.axvline(0, color="black", lw=0.6)
+                else:
+                    drawing.spread_out(axes.xaxis, own)
+                    self._levels(metric, axes.axvline)
+                axes.set_xlabel(
+                    style.wrapped(self._names.metric(metric), 0.6 * width / len(panels))
+                )
+            panels[0].set_yticks(range(len(texts)), texts)
+            panels[0].set_ylim(len(texts) - 0.5, -0.5)
+        return page
+
+    def _occupancy(self) -> Page | None:
+        arms = [arm for arm in self._trained if "maps" in next(iter(arm.results.values()))]
+        if not arms:
+            return None
+        columns = min(len(arms), 5)
+        rows = -(-len(arms) // columns)
+        width, height = self._style.size((1 + 2 * columns, 2.2 * rows))
+        with self._style.page((width, max(height, 1.2 * rows))) as page:
             for n, arm in enumerate(arms):
-                key = f"return_{visits}"
-                logged = [rows for rows in arm.curves.values() if key in rows]
-                curves = [rows.set_index(rows.env_steps / 1e6)[key] for rows in logged]
-                _band(axes, n, arm.name, curves)
-            label(axes, "environment steps (millions)", f"return on {visits} visits", legend=False)
-        drawn = [axes for axes in panels if axes.lines]
-        for axes in set(panels) - set(drawn):
-            axes.remove()
-        for axes in drawn[-1:]:
-            label(axes, axes.get_xlabel(), axes.get_ylabel())
+                axes = page.add_subplot(rows, columns, n + 1)
+                task = RunFolder(arm.folders[0]).config().task
+                maps = next(iter(arm.results.values()))["maps"]
+                assert isinstance(task, GridConfig)
+                share: Any = np.mean(maps["occupancy"][0], 0)
+                draw_grid(axes, task.grid, share, cmap="Blues", vmin=0)
+                mark_cell(axes, task.grid, maps["best_cell"])
+                axes.set_title(self._style.wrapped(self._names.arm(arm.name), width / columns))
+        return page
 
 
-def _spread_out(axis: Axis, series: Iterable[Any]) -> None:
-    """Go logarithmic for positive numbers that span so much that most are squeezed together."""
-    values = np.concatenate([[], *series])
-    if len(values) and 0 < 25 * values.min() < values.max():
-        axis.axes.set(**{"xscale" if isinstance(axis, XAxis) else "yscale": "log"})
-        axis.set_major_formatter("{x:,g}")
-
-
-def _curves(arms: list[Arm], keys: list[str], path: Path) -> None:
-    with figure(path, 1, len(keys), (4 + 3 * len(keys), 3.8), pdf=True) as (panels,):
-        for axes, key in zip(panels, keys):
-            for n, arm in enumerate(arms):
-                curves = [r[key] for r in arm.results.values() if key in r]
-                _band(axes, n, arm.name, [pd.Series(c, range(1, len(c) + 1)) for c in curves])
-            title = key.replace("_by_episode", " per episode").replace("_first", ", first visits")
-            if not key.startswith("return"):
-                _spread_out(axes.yaxis, [line.get_ydata() for line in axes.lines])
-            label(axes, "episode", title, legend=key == keys[-1])
-
-
-def _dots(columns: dict[str, dict[str, pd.Series]], path: Path, zero: bool = False) -> None:
-    names = list(next(iter(columns.values())))[: 2 * MOST_ARMS]
-    size = (3 + 2.4 * len(columns), 1 + 0.27 * len(names))
-    with figure(path, 1, len(columns), size, pdf=True) as (panels,):
-        for axes, (metric, rows) in zip(panels, columns.items()):
-            for y, name in enumerate(names):
-                if len(scores := rows[name]):
-                    mean, low, high, *_ = estimate(scores)
-                    axes.plot(
-                        scores, y + np.linspace(-0.2, 0.2, len(scores)), ".", color="0.6", ms=4
-                    )
-                    axes.plot([low, high], [y, y], color=colour(0))
-                    axes.plot(mean, y, "D", ms=4, color=colour(0))
-            if zero:
-                axes.axvline(0, color="black", lw=0.6)
-            axes.locator_params("x", nbins=5)
-            if not zero:
-                _spread_out(axes.xaxis, rows.values())
-            axes.set_yticks(range(len(names)), [name[:60] * (axes is panels[0]) for name in names])
-            axes.set(xlabel=metric, ylim=(len(names) - 0.5, -0.5))
-
-
-def _occupancy(arms: list[Arm], path: Path) -> None:
-    columns = min(len(arms), 5)
-    rows = -(-len(arms) // columns)
-    with figure(path, rows, columns, (1 + 2 * columns, 0.4 + 2.1 * rows), pdf=True) as panels:
-        for axes in panels.flat[len(arms) :]:
-            axes.remove()
-        for axes, arm in zip(panels.flat, arms):
-            task = RunFolder(arm.folders[0]).config().task
-            maps = next(iter(arm.results.values()))["maps"]
-            assert isinstance(task, GridConfig)
-            share: Any = np.mean(maps["occupancy"][0], 0)
-            draw_grid(axes, task.grid, share, cmap="Blues", vmin=0)
-            mark_cell(axes, task.grid, maps["best_cell"])
-            axes.set_title(arm.name[:28])
-        panels[0, 0].figure.suptitle(
-            "where agents went on first visits (the starred cell pays best)"
-        )
+def _dot_row(axes: Axes, y: int, scores: pd.Series, shade: Any) -> None:
+    if len(scores):
+        mean, low, high, *_ = estimate(scores)
+        axes.plot(scores, y + np.linspace(-0.2, 0.2, len(scores)), ".", color="0.65", ms=3)
+        axes.plot([low, high], [y, y], color=shade)
+        axes.plot(mean, y, "D", ms=4, color=shade)

@@ -13,6 +13,7 @@ from epl2rl.runs.files import is_whole_json, read_json
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, RunError
 from epl2rl.studies.expand import Job, run_folder
+from epl2rl.studies.names import Names
 from epl2rl.studies.plan import Study
 from epl2rl.studies.worker import evaluation_file
 
@@ -27,9 +28,13 @@ def manifest(study: Study, jobs: Sequence[Job]) -> dict[str, Any]:
     for job in jobs:
         metrics = study.tasks[job.task].metrics if job.task in study.tasks else []
         entry = tasks.setdefault(job.task, {"metrics": metrics or study.metrics, "arms": {}})
-        entry["published"] = study.tasks.get(job.task, study).published
+        own = study.tasks.get(job.task, study)
+        entry["published"] = own.published
+        entry["lines"] = study.lines | own.lines
+        entry.setdefault("places", {})[job.arm] = job.named, job.point
         entry["arms"][job.arm] = list(job.evaluations)
     shown = {"question", "seeds", "baseline", "contrasts", "threshold", "mean_over_tasks"}
+    shown |= {"labels", "figures"}
     return study.model_dump(mode="json", include=shown) | {"tasks": tasks, "failures": {}}
 
 
@@ -70,6 +75,8 @@ class Comparison:
     metrics: list[str]
     pairs: list[tuple[str, str]]
     published: dict[str, dict[str, float]] = field(default_factory=dict)
+    lines: dict[str, dict[str, float]] = field(default_factory=dict)
+    names: Names = field(default_factory=Names)
 
     @property
     def per_lane(self) -> bool:
@@ -135,7 +142,16 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
             metrics = entry["metrics"] or ["return_first", "return_repeat"]
             if study["threshold"] and not set(metrics) & set(TO_THRESHOLD):
                 metrics = [*metrics, *TO_THRESHOLD]
-            comparisons.append(Comparison(task, arms, metrics, pairs, entry["published"]))
+            comparison = Comparison(
+                task=task,
+                arms=arms,
+                metrics=metrics,
+                pairs=pairs,
+                published=entry["published"],
+                lines=entry["lines"],
+                names=Names(study["labels"], entry["places"]),
+            )
+            comparisons.append(comparison)
     return study, comparisons, missing
 
 

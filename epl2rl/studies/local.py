@@ -3,8 +3,6 @@
 import os
 import re
 import signal
-import threading
-import time
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -12,20 +10,9 @@ from contextlib import suppress
 
 from loky import ProcessPoolExecutor
 
+from epl2rl.processes import end_with
 from epl2rl.studies.expand import Job
 from epl2rl.studies.worker import as_order, carry_out
-
-
-def _follow(launcher: int) -> None:
-    """End at once if the launcher is killed: a new one may want the run, and any moment is safe."""
-
-    def watch() -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.05)
-        os._exit(0)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes it on
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _work(order: dict) -> str | None:
@@ -39,7 +26,7 @@ class Worker:
     def __init__(self, threads: int) -> None:
         self.pool = ProcessPoolExecutor(
             max_workers=1,
-            initializer=_follow,
+            initializer=end_with,  # a new launcher may want the run, and any moment is safe
             initargs=(os.getpid(),),
             env={"OPENBLAS_NUM_THREADS": str(threads)},
         )

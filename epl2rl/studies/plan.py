@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, model_validator
 
 from epl2rl.presets import STUDIES, locate
 from epl2rl.schema import InputError, Section, validate
-from epl2rl.sources import Table, read_toml
+from epl2rl.sources import Table, flat, read_toml
+
+Inches = Annotated[float, Field(ge=1.5, le=40)]
+COSTS = ("regret", "wasted", "actions", "trials_to_best", "td_error", "steps_to", "seconds_to")
+
+
+def is_cost(metric: str) -> bool:
+    """Whether less of it is better."""
+    return metric.startswith((*COSTS, "train_seconds"))
 
 
 class Threshold(Section):
@@ -22,9 +30,44 @@ class Threshold(Section):
     @model_validator(mode="before")
     @classmethod
     def _costs_fall(cls, given: Any) -> Any:
-        costs = ("regret", "wasted", "actions", "trials_to_best", "td_error")
-        is_cost = isinstance(given, dict) and str(given.get("metric")).startswith(costs)
-        return {"falling": True} | given if is_cost else given
+        falls = isinstance(given, dict) and is_cost(str(given.get("metric")))
+        return {"falling": True} | given if falls else given
+
+
+class Figures(Section):
+    size: tuple[Inches, Inches] | None = None
+    """Width and height of each figure. It grows taller only if its rows or legend would not fit."""
+    font_size: float = Field(9, ge=4, le=40)
+    """In points."""
+
+
+class Tune(Section):
+    """How `epl2rl tune` chooses each arm's settings."""
+
+    ranges: Table = Field(default_factory=dict)
+    """By field: a list of choices, or a table of low, high and perhaps log."""
+    arms: dict[str, Table] = Field(default_factory=dict)
+    """More ranges, by arm."""
+    metric: str = "return"
+    """A key of result.json."""
+    minimise: bool = False
+    """Whether less is better, as it is by default for costs such as regret."""
+    trials: int = Field(16, ge=1, le=10_000)
+    """For each arm on each task. The first is the arm as it stands."""
+    at_once: int = Field(4, ge=1)
+    """An arm's trials that are proposed together."""
+    prune_at: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5,)
+    """Shares of a run at which a trial that is behind the median is stopped."""
+    seeds: list[NonNegativeInt] = Field([1000], min_length=1)
+    """Each trial runs with each. None may be one of the study's."""
+    config: Table = Field(default_factory=dict)
+    """Overrides while tuning, such as a validation split in eval.task."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _costs_are_minimised(cls, given: Any) -> Any:
+        falls = isinstance(given, dict) and is_cost(str(given.get("metric")))
+        return {"minimise": True} | given if falls else given
 
 
 class Setting(Section):
@@ -46,6 +89,10 @@ class Setting(Section):
     """Keys of result.json to compare. Unset: the return on first and on repeat visits."""
     published: dict[str, dict[str, float]] = Field(default_factory=dict)
     """Others' figures to show in the table, by their name and then the metric."""
+    lines: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """Levels to draw in the figures, likewise."""
+    tuned: dict[str, Table] = Field(default_factory=dict)
+    """What `epl2rl tune` chose, by arm. It is laid over all else."""
 
 
 class Study(Setting):
@@ -65,6 +112,10 @@ class Study(Setting):
     """Arms whose first seed is traced, for the report's figures."""
     tasks: dict[str, Setting] = Field(default_factory=dict)
     """Several tasks, on each of which the arms are compared."""
+    labels: dict[str, Any] = Field(default_factory=dict)
+    """What to show for the name of an arm, lesion, task, metric or field of the grid."""
+    figures: Figures = Field(default_factory=Figures)
+    tune: Tune | None = None
     slurm: Table = Field(default_factory=dict)
     """Options for submitit's SlurmExecutor, such as partition, time and array_parallelism."""
 
@@ -74,4 +125,9 @@ def read_study(source: str | Path, seeds: Sequence[Any] | None = None) -> tuple[
     study = validate(Study, read_toml(path) | ({"seeds": list(seeds)} if seeds else {}))
     if len(set(study.seeds)) < len(study.seeds):
         raise InputError("seeds: each may appear only once")
-    return study, path
+    if study.tune and (used := set(study.seeds) & set(study.tune.seeds)):
+        raise InputError(f"seed {used.pop()} is one of tune.seeds, so it cannot be reported")
+    labels = flat(study.labels)
+    if not all(isinstance(label, str) for label in labels.values()):
+        raise InputError("labels: each is a text")
+    return study.model_copy(update={"labels": labels}), path

@@ -3,7 +3,7 @@
 import logging
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,7 @@ from epl2rl.studies.worker import is_done
 
 log = logging.getLogger("epl2rl")
 PROCESS_BYTES = 5e8  # that a worker takes for its libraries
+Launcher: TypeAlias = Literal["local", "slurm"]
 Source: TypeAlias = str | Path
 Overrides: TypeAlias = Mapping[str, Any] | None
 
@@ -65,19 +66,15 @@ def study(
     workers: int | None = None,
     seeds: Sequence[Any] | None = None,
     trust_code: bool = False,
-    launcher: Literal["local", "slurm"] = "local",
+    launcher: Launcher = "local",
 ) -> Outcome:
     """Run a shipped study or a study file, or whatever part of it `out` still lacks."""
     plan, folder, jobs = prepare(
         source, overrides, out, workers, seeds, trust_code, launcher == "local"
     )
-    for settings in {job.config.wandb.mode: job.config.wandb for job in jobs}.values():
-        check_login(settings)
-    if launcher == "slurm":
-        slurm.check_available()
-        slurm.parameters(plan.slurm, 1, workers)
+    check_launch(jobs, plan, launcher, workers)
     failures: dict[str, str] = {}
-    with claimed(folder, MANIFEST), _sigterm_as_interrupt():
+    with claimed(folder, MANIFEST), sigterm_as_interrupt():
         write_text(folder / MANIFEST, to_json(listed := manifest(plan, jobs), indent=1))
         todo = [job for job in jobs if not is_done(job)]
         log.info("%s: %d runs, %d of them to do", folder, len(jobs), len(todo))
@@ -85,11 +82,7 @@ def study(
         waves = [[job for job, late in zip(todo, loads) if late == turn] for turn in (False, True)]
         count, started = len(jobs) - len(todo), perf_counter()
         for wave in filter(None, waves):  # those that load a reward wait for the others
-            if launcher == "slurm":
-                endings = slurm.launch(wave, folder / "slurm", plan.slurm, workers)
-            else:
-                endings = local.launch(wave, workers or default_workers(jobs))
-            with closing(endings):
+            with closing(launch(wave, plan, folder, launcher, workers)) as endings:
                 for job, cause in endings:
                     count += 1
                     ending = f"failed: {cause}" if cause else "done"
@@ -104,11 +97,28 @@ def study(
     return Outcome(folder, failures, written)
 
 
+def check_launch(jobs: list[Job], plan: Study, launcher: Launcher, workers: int | None) -> None:
+    for settings in {job.config.wandb.mode: job.config.wandb for job in jobs}.values():
+        check_login(settings)
+    if launcher == "slurm":
+        slurm.check_available()
+        slurm.parameters(plan.slurm, 1, workers)
+
+
+def launch(
+    jobs: list[Job], plan: Study, folder: Path, launcher: Launcher, workers: int | None
+) -> Generator[tuple[Job, str | None], None, None]:
+    """Yield each job as it ends, with the cause if it failed."""
+    if launcher == "slurm":
+        return slurm.launch(jobs, folder / "slurm", plan.slurm, workers)
+    return local.launch(jobs, workers or default_workers(jobs))
+
+
 def default_workers(jobs: list[Job]) -> int:
     """As many as the cores allow, and the memory."""
-    threads = max(job.config.threads or 1 for job in jobs)
+    cores = max(job.cores for job in jobs)
     each = PROCESS_BYTES + max(job.bytes_needed for job in jobs)
-    return max(1, min(machine.cores() // threads, int(machine.shared_memory() / each)))
+    return max(1, min(machine.cores() // cores, int(machine.shared_memory() / each)))
 
 
 def _publish(plan: Study, config: Config, folder: Path, written: Report) -> None:
@@ -124,7 +134,7 @@ def _publish(plan: Study, config: Config, folder: Path, written: Report) -> None
 
 
 @contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
+def sigterm_as_interrupt() -> Iterator[None]:
     """So that the launcher stops its workers, which save."""
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -71,7 +71,7 @@ def launch(
     import submitit
 
     executor = submitit.SlurmExecutor(folder, max_num_timeout=100)
-    cpus = max(job.config.threads or 1 for job in jobs)
+    cpus = max(job.cores for job in jobs)
     pending: dict[str, tuple[Job, Any]] = {}
     try:
         try:

@@ -48,6 +48,7 @@ def as_order(job: Job) -> dict[str, Any]:
         "folder": str(job.folder.resolve()),
         "evaluations": job.evaluations,
         "traced": job.traced,
+        "until": job.until,
     }
 
 
@@ -57,7 +58,7 @@ def carry_out(order: dict[str, Any]) -> str | None:
     plugins.give(order["given"])
     try:
         config = validate(Config, order["config"])
-        run = api.train(config, out=order["folder"], progress=False)
+        run = api.train(config, out=order["folder"], progress=False, until=order["until"])
         for name, asked in order["evaluations"].items():
             if not _is_evaluated(run.path, name, asked):
                 result = run.evaluate(

@@ -20,6 +20,7 @@ from epl2rl.runs.state import capture, restore
 from epl2rl.runs.trackers import Tracker
 from epl2rl.training.diagnostics import Diagnostics, is_examined
 from epl2rl.training.system import System
+from epl2rl.training.threads import suit_torch
 
 PHASES = ("task", "act", "learn", "log")
 
@@ -68,25 +69,34 @@ def save(system: System, clock: Clock, folder: RunFolder) -> None:
 
 
 def fit(
-    system: System, clock: Clock, config: Config, folder: RunFolder, trackers: Sequence[Tracker]
+    system: System,
+    clock: Clock,
+    config: Config,
+    folder: RunFolder,
+    trackers: Sequence[Tracker],
+    until: float = inf,
 ) -> None:
+    """Train to the end, or pause at the first checkpoint from `until` steps on."""
     stream, diagnostics = system.stream, clock.diagnostics
     batch = system.rollout_steps * config.lanes
     log_every = batch * ceil((config.log_steps or _log_steps(system, config)) / batch)
     unlearned = batch if getattr(config.agent, "normalise", False) else 0  # it only finds the units
     watch = partial(diagnostics.watch, system)
+    suit_torch(config, stream.spec)
     saved_at = perf_counter()
     with _signals() as received, _stopwatch() as lap:
         while not clock.done:
             if config.steps != 0:
                 last = clock.env_steps + batch >= (config.steps or inf)
                 examined = last or is_examined(clock.env_steps // batch, log_every // batch)
-                rollout = system.collect(watch) if examined else system.collect()
+                watchers = [watch] if examined else []
+                rollout = system.acting(system.collect, *watchers)
                 clock.seconds["task"] += system.task_seconds
                 clock.seconds["act"] += max(0.0, lap() - system.task_seconds)
                 system.task_seconds = 0.0
                 progress = clock.env_steps / config.steps if config.steps else 0.0
-                diagnostics.add(system.update(rollout, progress))
+                diagnostics.add(system.learning(system.update, rollout, progress))
+                del rollout  # or two would be held while the next is collected
                 clock.env_steps += batch
                 clock.seconds["learn"] += lap()
                 diagnostics.after_update(system, examined)
@@ -103,12 +113,15 @@ def fit(
                 clock.rows += 1
                 for tracker in trackers:
                     tracker.log(row)
-            due = received or perf_counter() - saved_at > config.checkpoint_seconds
+            pausing = clock.env_steps >= until
+            due = received or pausing or perf_counter() - saved_at > config.checkpoint_seconds
             if clock.done or (due and system.update.settled):
                 save(system, clock, folder)
                 saved_at = perf_counter()
                 if received:
                     raise Interrupted(received[0], folder.path)
+                if pausing and not clock.done:
+                    return
             clock.seconds["log"] += lap()
 
 

@@ -15,6 +15,7 @@ from epl2rl.rewards.unit import RewardUnit
 from epl2rl.runs.state import capture
 from epl2rl.tasks import Step, Stream
 from epl2rl.tasks.rollout import Rollout
+from epl2rl.training.governor import Governor
 
 Watcher: TypeAlias = Callable[[Step, Array], object]  # sees each step, and the reward trained on
 ENVIRONMENT = "environment."  # among the weights, the prefix of the task's own statistics
@@ -56,11 +57,12 @@ class System:
     bonus_weight: float = 1.0  # or else, of a bonus that its critic learns unweighted
     taught: bool = False  # the agent learns from the intrinsic reward alone
     modules: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # all that outlives an epoch
-    untrained: dict[str, Array] = field(
-        default_factory=dict
-    )  # the weights that teaching began with
+    # The weights that teaching began with.
+    untrained: dict[str, Array] = field(default_factory=dict)
     watchers: list[Watcher] = field(default_factory=list)  # for analyses
     task_seconds: float = 0.0
+    acting: Governor = field(default_factory=lambda: Governor(1))
+    learning: Governor = field(default_factory=lambda: Governor(1))
 
     saved = ("stream", "agent", "reward", "unit", "untrained")
 
@@ -108,6 +110,6 @@ class System:
     def play_out(self, report: Callable[[Stream], object] | None = None) -> None:
         """Run to the end of the stream's scored visits."""
         while not self.stream.finished:
-            self.update(self.collect(), 0.0)
+            self.learning(self.update, self.acting(self.collect), 0.0)
             if report:
                 report(self.stream)

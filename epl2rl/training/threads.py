@@ -9,9 +9,14 @@ import numba
 import numpy as np
 import torch
 
+from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.config import Config
 from epl2rl.machine import cores
 from epl2rl.maths.jit import forked
+from epl2rl.tasks import Spec
+
+MOST_THREADS = 4  # by default
+SMALL_NETWORK = 256  # units
 
 if hasattr(os, "register_at_fork"):  # or the child would wait for its parent's threads for ever
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
@@ -35,9 +40,32 @@ def exact_convolutions() -> Iterator[None]:
         cudnn.deterministic = before[1]
 
 
+def usable_cores(config: Config) -> int:
+    return 1 if forked() else config.threads or cores()
+
+
+def thread_count(config: Config) -> int:
+    return min(usable_cores(config), config.threads or MOST_THREADS)
+
+
+def _torch_has_large_work(config: Config, spec: Spec) -> bool:
+    """Beside the fused kernels its operations are small, and threads would only wait on them."""
+    agent = config.agent
+    if not isinstance(agent, ActorCriticConfig):
+        return True
+    fused = agent.fused and agent.is_lstm and max(agent.hidden, agent.encoder) <= SMALL_NETWORK
+    return not fused or bool(spec.images) or config.memory.index == "approximate"
+
+
+def suit_torch(config: Config, spec: Spec) -> None:
+    """Within `threads`. Torch's results can depend on its threads, so this is decided once."""
+    if not _torch_has_large_work(config, spec):
+        torch.set_num_threads(1)
+
+
 @contextmanager
 def threads(config: Config) -> Iterator[None]:
-    count = 1 if forked() else config.threads or min(cores(), 4)
+    count = thread_count(config)
     np.empty(30 << 20, np.uint8)  # once glibc has freed this much, it stops trimming its heap
     torch_before = torch.get_num_threads()
     numba_before = numba.get_num_threads()
