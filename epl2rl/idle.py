@@ -96,6 +96,8 @@ def _agent(config: Config) -> Iterator[Rule]:
             yield "forget_bias", f"with agent.core {agent.core}; it is for the built-in LSTMs"
         if agent.algorithm != "ppo":
             yield "ppo_epochs ppo_minibatches ppo_clip", "unless agent.algorithm is ppo"
+        if not agent.layers:
+            yield "relevance", "without agent.layers"
         if agent.near_weight == 0:
             yield "near_discount", "without agent.near_weight"
         if not agent.prediction_weight:

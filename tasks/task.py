@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
 from epl2rl.maths.jit import Array
@@ -52,6 +53,13 @@ class Spec:
     def inputs(self) -> int:
         """Observation, last action, last reward, episode end and progress through the visit."""
         return self.observation + self.actions + 3
+
+    def readings(self) -> Array:
+        """A flag for each input: whether it is of the observation, and not of a one-hot."""
+        flags = np.arange(self.inputs) < self.observation
+        for start, stop in self.one_hots:
+            flags[start:stop] = False
+        return flags
 
 
 class Outcome(NamedTuple):

@@ -58,6 +58,8 @@ class ActorCriticConfig(AgentConfig):
     """Initial bias of the forget gate. Unset: spread over the units, for all time scales."""
     layers: bool = True
     """Put a normalised ReLU layer over all inputs before the core, and another after it."""
+    relevance: bool = True
+    """With `layers` and over 4 readings, learn a factor for each, to quieten any that are noise."""
     normalise: bool = True
     """Standardise observations, rewards and returns by running statistics."""
     closes_visit: bool = False

@@ -1,11 +1,13 @@
 """The recurrent agent's network from a config."""
 
+import numpy as np
 import torch
 from torch import nn
 
 from epl2rl import plugins
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.agents.losses import Heads
+from epl2rl.maths.jit import Array
 from epl2rl.maths.policies import Gaussian
 from epl2rl.nets.cell import EpLSTMCell
 from epl2rl.nets.cores import Gru
@@ -22,6 +24,7 @@ IMAGE_FEATURES = 64
 ENCODER_DEVIATION = 0.3  # at 1 / sqrt(inputs), a one-hot barely reaches the stored cell
 LOG_DEVIATION = -0.5  # of continuous actions at first
 FEW_CONTROLS = 4  # with more, each mean moves less, so that the policy moves as much in all
+FEW_READINGS = 4  # cannot drown the other inputs, and gain nothing from a learned relevance
 SMALLEST_BLOCK = 8  # rows or columns of a matrix that Muon trains
 
 
@@ -48,6 +51,8 @@ def build_network(
     pictures = pictures_of(spec)
     inputs += context + len(other_columns(spec)) - spec.inputs + width * len(pictures)
     first = Dense(inputs, width, ENCODER_DEVIATION, bias_deviation=ENCODER_DEVIATION)
+    if own.relevance and len(readings := _readings(spec, width)) > FEW_READINGS:
+        first.weigh(readings)
     top = Dense(own.hidden + width, own.hidden, (own.hidden + width) ** -0.5, bias_deviation=0)
     first.fused = top.fused = fused
     network = Network(
@@ -59,6 +64,15 @@ def build_network(
     )
     _start_head(network, spec)
     return network
+
+
+def _readings(spec: Spec, features: int) -> Array:
+    """Their places among the first layer's inputs, where each picture has become `features`."""
+    flags = spec.readings()
+    for picture in reversed(pictures_of(spec)):
+        before, after = flags[: picture.columns.start], flags[picture.columns.stop :]
+        flags = np.concatenate([before, np.zeros(features, bool), after])
+    return np.flatnonzero(flags)
 
 
 def _core(own: ActorCriticConfig, inputs: int, reads: int, epoch_steps: int) -> nn.Module:

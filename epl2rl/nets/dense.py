@@ -13,11 +13,14 @@ from epl2rl.maths.matmul import matmul
 from epl2rl.nets.kernels import U, total, transpose
 
 EPSILON = np.float32(1e-5)
+RELEVANCE_PACE = 5  # against that of other weights
 BLOCK = 64  # rows that stay in cache from the product to the ReLU
 
 
 class Dense(nn.Module):
-    """relu(layer_norm([x, 1] @ weight)), with no learned gain."""
+    """relu(layer_norm([x, 1] @ matrix)), with no learned gain after the norm."""
+
+    weighed: Tensor
 
     def __init__(self, inputs: int, width: int, deviation: float, bias_deviation: float) -> None:
         super().__init__()
@@ -25,13 +28,30 @@ class Dense(nn.Module):
         weight[:-1] *= deviation
         weight[-1] *= bias_deviation
         self.weight = nn.Parameter(weight)
+        self.relevance: nn.Parameter | None = None
         self.fused = False
 
+    def weigh(self, inputs: Array) -> None:
+        """Give each of these inputs a learned factor, for all its weights at once.
+
+        Those of an input that is only noise would otherwise shrink one by one, and slowly.
+        """
+        self.register_buffer("weighed", torch.from_numpy(inputs), persistent=False)
+        self.relevance = nn.Parameter(torch.zeros(len(inputs)))
+
+    def matrix(self) -> Tensor:
+        if self.relevance is None:
+            return self.weight
+        logarithms = self.weight.new_zeros(len(self.weight))
+        logarithms = logarithms.index_copy(0, self.weighed, RELEVANCE_PACE * self.relevance)
+        return self.weight * logarithms.exp()[:, None]
+
     def forward(self, x: Tensor) -> Tensor:
+        weight = self.matrix()
         if self.fused:
-            rows = _Dense.apply(x.flatten(0, -2).contiguous(), self.weight)
+            rows = _Dense.apply(x.flatten(0, -2).contiguous(), weight)
             return rows.unflatten(0, x.shape[:-1])
-        z = x @ self.weight[:-1] + self.weight[-1]
+        z = x @ weight[:-1] + weight[-1]
         return functional.layer_norm(z, z.shape[-1:], eps=float(EPSILON)).relu()
 
 

@@ -133,4 +133,4 @@ class Ends:
 
 
 def _fused_weight(layer: nn.Module | None) -> Array | None:
-    return layer.weight.detach().numpy() if isinstance(layer, Dense) and layer.fused else None
+    return layer.matrix().detach().numpy() if isinstance(layer, Dense) and layer.fused else None

@@ -39,14 +39,11 @@ class InputScale(nn.Module):
 
     def __init__(self, spec: Spec, pictures_apart: bool = False) -> None:
         super().__init__()
-        readings = np.arange(spec.inputs) < spec.observation
-        for start, stop in spec.one_hots:
-            readings[start:stop] = False
         own = other_columns(spec) if pictures_apart else np.arange(spec.inputs)
         apart = spec.inputs - len(own)
         self._own = own if apart else None
         self._columns = columns = Columns._make(column - apart for column in Columns.of(spec))
-        self._readings = readings[own]
+        self._readings = spec.readings()[own]
         self._standardised = self._readings.copy()
         self._standardised[[columns.reward, columns.progress]] = True
         for name, size in (("count", ()), ("rewarded", (3,))):

@@ -179,8 +179,16 @@ class Artist:
         own = self._comparison
         pairs = own.pairs[:MOST_ARMS]
         rows = {" \N{MINUS SIGN} ".join(map(self._names.arm, pair)): pair[0] for pair in pairs}
+        shared = {other for _, other in pairs}
+        common = self._names.arm(shared.pop()) if len(shared) == 1 else None
+        if common:
+            rows = {self._names.arm(arm): arm for arm, _ in pairs}
         gaps = {metric: [paired(own, pair, metric) for pair in pairs] for metric in own.metrics}
-        return self._dots(rows, gaps, differences=True)
+        page = self._dots(rows, gaps, differences=True)
+        if page is not None and common:
+            title = self._style.wrapped(f"each minus {common}", page.get_figwidth())
+            page.suptitle(title, fontsize=page.font_size)
+        return page
 
     def _dots(
         self, rows: dict[str, str], columns: dict[str, list[pd.Series]], differences: bool

@@ -32,7 +32,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 def to_latex(title: str, frame: pd.DataFrame) -> str:
     """Needs the booktabs package."""
-    sides = "".join("r" if frame[name].map(NUMBER.fullmatch).all() else "l" for name in frame)
+    sides = "".join("r" if all(map(NUMBER.fullmatch, frame[name])) else "l" for name in frame)
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small",
