@@ -9,10 +9,14 @@ import argparse
 import platform
 import resource
 
-from groups import commands, parts, training
+from groups import commands, parts, training, waits
 from groups.timing import apart, gigabytes
 
 ON_A_CPU = [
+    waits.learner,
+    waits.images,
+    waits.results,
+    training.jax,
     training.peers,
     training.cores,
     training.presets,

@@ -41,9 +41,9 @@ def upgrade_checkpoint(tree: Tree, config: Tree) -> Tree:
 def upgrade_manifest(study: Tree) -> Tree:
     """A study's own record of itself, which has only ever gained keys."""
     for task in study["tasks"].values():
-        for key in ("published", "lines", "places"):
+        for key in ("published", "lines", "places", "along"):
             task.setdefault(key, {})
-    return {"mean_over_tasks": None, "labels": {}, "figures": {}} | study
+    return {"mean_over_tasks": None, "against": None, "labels": {}, "figures": {}} | study
 
 
 def _config_to_3(config: Tree) -> None:

@@ -3,20 +3,24 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from multiprocessing import Pipe
 from typing import Any
 
 import cloudpickle
+import psutil
 from loky.backend import get_context
 
 from epl2rl.schema import InputError, RunError
 
 EAGERNESS = 0.001  # seconds for which a process with a core to itself waits without sleeping
+APART_EVERY = 32  # messages
 PATIENCE = 5.0  # seconds that a worker is given to close
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -106,12 +110,23 @@ def _spin(line: Any, seconds: float) -> None:
         os.sched_yield()
 
 
+def _keep_apart(parent: int) -> None:
+    """Linux takes two processes that wake each other for one job, and may give them one core."""
+    with suppress(psutil.Error, OSError):
+        core, allowed = psutil.Process(parent).cpu_num(), os.sched_getaffinity(0)
+        if psutil.Process().cpu_num() == core:
+            os.sched_setaffinity(0, allowed - {core})
+            os.sched_setaffinity(0, allowed)
+
+
 def _serve(line: Any, recipe: bytes, parent: int, eagerness: float) -> None:
     end_with(parent)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the parent needs this state for its checkpoint
     thing = None
     with suppress(EOFError, OSError):
-        while True:
+        for n in count():
+            if eagerness and n % APART_EVERY == 0 and sys.platform == "linux":
+                _keep_apart(parent)
             _spin(line, eagerness)
             method, arguments = pickle.loads(line.recv_bytes())
             try:

@@ -31,6 +31,7 @@ METRICS = {
     "train_seconds": "Time in the loop, with logging and checkpoints, less compilation.",
     "steps_per_second": "env_steps / train_seconds.",
     "seconds_*": "That time by phase: task, act, learn and log.",
+    "microseconds_per_step": "A study's lesions and evaluations: the time to play one lane's step.",
     "entropy": "Of the policy, in nats. From here to `td_error`, means since the last row.",
     "value_loss": "The critic's mean squared error.",
     "explained_variance": "The share of the extrinsic return's variance that the critic predicts.",

@@ -90,12 +90,13 @@ class Run:
         greedy: bool = False,
         references: bool = False,
         progress: bool = True,
+        timed: bool = False,
         **fields: Any,
     ) -> dict[str, Any]:
         """Scores on the run's evaluation tasks: the same ones, with or without a lesion."""
         changes = {**(overrides or {}), **fields, "lanes": lanes, "epochs": epochs}
         with self._trial(changes, lesion, greedy) as trial:
-            trial = trial._replace(progress=progress)
+            trial = trial._replace(progress=progress, timed=timed)
             result = evaluation.evaluate(trial)
             if references:
                 result["references"] = evaluation.references(trial, result)

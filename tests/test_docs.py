@@ -19,6 +19,9 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
 def blocks(page, language):
+    """The tutorial's build on each other, and have a test of their own."""
+    if page.name == "tutorial.md":
+        return []
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
 
 

@@ -118,7 +118,7 @@ def test_a_trial_that_diverges_is_passed_over(launched, capsys):
         ("", r"no \[tune\] table"),
         ("[tune]", "ranges is empty"),
         ("[tune]\nseeds = [1]\nranges.lanes = [2]", "cannot be reported"),
-        ("[tune]\nranges.agent.entropi = [1]", "did you mean 'entropy'"),
+        ("[tune]\nranges.agent.entropi = [1]", "did you mean 'agent.entropy'"),
         ("[tune]\nranges.agent.entropy = 3", "list of choices"),
         ("[tune]\nranges.agent.entropy = { low = 0, high = 1, log = true }", "above 0"),
         ("[tune]\nranges.agent.discount = { low = 0.5, high = 2 }", "less than or equal to 1"),

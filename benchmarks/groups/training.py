@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -40,14 +41,18 @@ def train(preset: str, overrides: dict, seconds: float = 1.0) -> float:
     from epl2rl.runs.folder import RunFolder
     from epl2rl.sources import resolve
     from epl2rl.training.loop import Clock, fit
-    from epl2rl.training.threads import threads
+    from epl2rl.training.threads import suit_torch, threads
 
     config = resolve(preset, overrides)
     with threads(config), tempfile.TemporaryDirectory() as folder:
         system = build(config)
-        laps = [timed(lambda: system.update(system.collect(), 0.0)) for _ in range(6)]
-        steps = config.lanes * system.rollout_steps * max(4, round(seconds / median(laps)))
+        suit_torch(config, system.stream.spec)
+        laps = []
+        while len(laps) < 2 or (len(laps) < 6 and sum(laps[1:]) < seconds):
+            laps.append(timed(lambda: system.update(system.collect(), 0.0)))
+        steps = config.lanes * system.rollout_steps * max(2, round(seconds / median(laps[1:])))
         fit(system, clock := Clock(), resolve(config, {"steps": steps}), RunFolder(folder), [])
+        system.stream.task.close()
     return clock.summary()["steps_per_second"]
 
 
@@ -59,6 +64,19 @@ def rates_and_peak(repeats: int, *runs: tuple[str, dict]) -> tuple[list[float], 
 def script(name: str, *flags: object) -> float:
     command = [sys.executable, BASELINES / name, *map(str, flags)]
     return json.loads(subprocess.check_output(command))["steps_per_second"]
+
+
+def jax(repeats: int):
+    """For CPUs without AVX-512, see docs/speed.md."""
+    yield "barcode", "JAX's steps/s", "our steps/s", "ratio"
+    for lanes, hidden in product((64, 256, 1024), (32, 64, 256)):
+        peer = partial(
+            script, "jax_barcode.py", "--lanes", lanes, "--hidden", hidden, "--seconds", 1
+        )
+        own = partial(train, "barcode", {"lanes": lanes, "agent.hidden": hidden}, 1.5)
+        theirs, ours = in_turn(repeats, peer, own)
+        work = f"{lanes} lanes, {hidden} units"
+        yield work, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.1f}x"
 
 
 def peers(repeats: int):
@@ -74,11 +92,6 @@ def peers(repeats: int):
         return row(work, name, partial(peer, resolve(preset, own)), preset, own)
 
     yield "work", "peer", "peer's steps/s", "our steps/s", "ratio"
-    for lanes, hidden in ((256, 64), (64, 64), (256, 128), (1024, 64)):
-        flags = "--lanes", lanes, "--hidden", hidden, "--seconds", 2
-        work, own = f"barcode, {lanes} lanes, {hidden} units", {"agent.hidden": hidden}
-        jax = partial(script, "jax_barcode.py", *flags)
-        yield row(work, "compiled JAX", jax, "barcode", own | {"lanes": lanes})
     ppo = partial(script, "sb3_barcode.py", "--rollouts", 40)
     yield row("barcode, 256 lanes, 64 units", "RecurrentPPO", ppo, "barcode", {"lanes": 256})
     work = "POPGym RepeatFirstEasy, PPO"

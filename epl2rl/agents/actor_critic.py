@@ -6,7 +6,6 @@ from typing import Protocol
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.agents.agent import Agent
@@ -229,24 +228,21 @@ class ActorCritic(Agent):
     def backward(self, unrolled: Unrolled, batch: Batch) -> dict[str, float]:
         """Add the gradient of every loss to each `.grad`. Returns the added losses' metrics."""
         outputs = Outputs(unrolled, self.heads)
-        if self._by_hand:
-            roots = [unrolled.outputs]
-            slopes: list[Tensor | None] = [self.loss.gradient(outputs, batch)]
+        if self._by_hand:  # a scalar with that gradient, since `backward(gradient)` imports SymPy
+            slope = self.loss.gradient(outputs, batch)
+            roots = [unrolled.outputs.flatten() @ slope.flatten()]
         else:
             roots = [self.loss(outputs, batch)[0]]
-            slopes = [None]
         figures: dict[str, float] = {}
         if unrolled.key_loss is not None:
             roots.append(unrolled.key_loss)
-            slopes.append(None)
             figures["key_loss"] = float(unrolled.key_loss.detach())
         for loss in self._more_losses:
             value, metrics = checked(loss, loss(outputs, batch))
             if value.requires_grad:
                 roots.append(value)
-                slopes.append(None)
             figures |= numbers(metrics)
-        torch.autograd.backward(roots, slopes)
+        torch.autograd.backward(roots)
         return figures
 
 

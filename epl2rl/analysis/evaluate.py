@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Trial(NamedTuple):
     lesion: str | None = None
     greedy: bool = False
     progress: bool = False
+    timed: bool = False
 
 
 def on_cpu(config: Config) -> Config:
@@ -135,7 +137,9 @@ def evaluate(trial: Trial) -> dict[str, Any]:
             analyses.append(GridMaps(stream, stream.task, system.taught))
         system.watchers += analyses
         planned = stream.quota
-        system.play_out(Ticker("Evaluating") if trial.progress else None)
+        started = perf_counter()
+        steps = system.play_out(Ticker("Evaluating") if trial.progress else None)
+        seconds = perf_counter() - started
     if stream.quota != planned:
         log.warning(
             "Episodes are long, so each lane was scored on %s of its %s visits. "
@@ -144,6 +148,8 @@ def evaluate(trial: Trial) -> dict[str, Any]:
             planned,
         )
     result = scores(stream.tally)
+    if trial.timed:
+        result["microseconds_per_step"] = 1e6 * seconds / steps
     if trial.config.epochs:
         result["per_lane"] = stream.tally.means(per_lane=True) | stream.tally.lanes_by_exposure()
     else:

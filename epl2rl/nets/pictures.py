@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from llvmlite import binding
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,7 +14,9 @@ from epl2rl.nets.encoders import image_encoder
 from epl2rl.tasks import Spec
 from epl2rl.tasks.task import SMALL_IMAGE
 
-CHUNK = 128  # images at a time, so that what lies between two layers stays in cache
+# Then the convolutions of byte images take little over half the time, and half the memory.
+HAS_BFLOAT16 = bool(binding.get_host_cpu_features().get("avx512bf16"))
+CHUNK = 64  # images at a time, so that what lies between two layers stays in cache
 SAMPLE = 128  # of a rollout's images, that move the statistics
 LIMIT = 10.0  # deviations
 LOUDNESS = 4.0  # the length of an image's features, where that of a reading is 1
@@ -29,7 +32,7 @@ class Picture(NamedTuple):
         """[N, *shape]; bytes come to lie in [0, 1]."""
         own = rows[:, self.columns]
         if self.packed:
-            own = own.view(torch.uint8)[:, : prod(self.shape)].float().div_(255)
+            own = own.view(torch.uint8)[:, : prod(self.shape)].float().mul_(1 / 255)
         return own.unflatten(1, self.shape)
 
 
@@ -106,14 +109,17 @@ class PictureEncoder(nn.Module):
         deviation = self.variance.sqrt() + 1e-4 * self.mean.abs().amax((0, 1)) + 1e-20
         factor = (1 / deviation).expand(self.picture.shape).contiguous()
         *convolutions, _, linear = self.layers
-        maps = []
-        for chunk in rows.split(CHUNK):
-            x = (self.picture.pixels(chunk) - self.mean).mul_(factor).clamp_(-LIMIT, LIMIT)
-            x = x.permute(0, 3, 1, 2)
-            for layer in convolutions:
-                x = layer(x)
-            maps.append(x.permute(0, 2, 3, 1).flatten(1))
-        features = linear(torch.cat(maps))
+        quick = self.picture.packed and rows.is_cpu and HAS_BFLOAT16
+        with torch.autocast("cpu", torch.bfloat16, enabled=quick):
+            maps = []
+            for chunk in rows.split(CHUNK):
+                x = self.picture.pixels(chunk)
+                x = x.sub_(self.mean) if self.picture.packed else x - self.mean
+                x = x.mul_(factor).clamp_(-LIMIT, LIMIT).permute(0, 3, 1, 2)
+                for layer in convolutions:
+                    x = layer(x)
+                maps.append(x.permute(0, 2, 3, 1).flatten(1))
+            features = linear(torch.cat(maps)).to(rows.dtype)
         width = features.shape[1]
         return LOUDNESS / width**0.5 * functional.layer_norm(features, (width,))
 

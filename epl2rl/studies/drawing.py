@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
+from matplotlib.ticker import LogLocator
 
 from epl2rl.analysis.canvas import DASHES, Page, colour
 from epl2rl.maths.statistics import estimate
@@ -105,4 +106,7 @@ def spread_out(axis: Axis, series: Iterable[Any]) -> None:
     values = np.concatenate([[], *series])
     if len(values) and 0 < 25 * values.min() < values.max():
         axis.axes.set(**{"xscale" if isinstance(axis, XAxis) else "yscale": "log"})
+        axis.set_major_locator(
+            LogLocator(subs=(1,) if values.max() > 1e3 * values.min() else (1, 3))
+        )
         axis.set_major_formatter("{x:,g}")

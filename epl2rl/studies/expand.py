@@ -125,6 +125,8 @@ def expand(
             ]
     effects.check()
     _check_labels(study, jobs)
+    if study.against and study.against not in (fields := flat(jobs[0].config.model_dump())):
+        raise unknown("field for `against`", study.against, fields)
     return jobs
 
 

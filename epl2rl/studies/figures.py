@@ -29,6 +29,8 @@ CAPTIONS = {
     "learning": "The return of a visit during training." + BANDS,
     "episodes": "Each episode of a first visit." + BANDS,
     "replays": "The transitions that were replayed in each episode." + BANDS,
+    "against": "Scores in evaluation, against a field that the arms or evaluations differ in."
+    + BANDS,
     "scores": "Each arm's score in evaluation." + BARS,
     "differences": "Differences between arms that met the same tasks, paired by {unit}." + BARS,
     "occupancy": "Where the agents of the first seed went on first visits. Darker cells had more "
@@ -67,6 +69,7 @@ class Artist:
             "learning": self._learning(),
             "episodes": self._by_episode("return_by_episode_first", "actions_by_episode_first"),
             "replays": self._by_episode("replays_by_episode"),
+            "against": self._against(),
             "scores": self._scores(),
             "differences": self._differences(),
             "occupancy": self._occupancy(),
@@ -92,7 +95,9 @@ class Artist:
         x: str,
         panels: list[Panel],
         more: Callable[[Axes], None] | None = None,
+        titles: dict[str, str] | None = None,
     ) -> Page | None:
+        """With `titles`, each line runs through several arms, along a field of any range."""
         shown = []
         for panel in panels:
             tables = {arm.name: drawing.table_of(panel.curves(arm)) for arm in arms}
@@ -105,7 +110,8 @@ class Artist:
             for axes, (panel, tables) in zip(page.subplots(1, len(shown), squeeze=False)[0], shown):
                 for name, table in tables.items():
                     stroke = self._style.stroke(name)
-                    drawing.band(axes, table, self._names.arm(name), stroke, len(arms) <= FEW_ARMS)
+                    title = titles[name] if titles else self._names.arm(name)
+                    drawing.band(axes, table, title, stroke, len(arms) <= FEW_ARMS)
                 if more:
                     more(axes)
                 self._levels(panel.metric, axes.axhline)
@@ -113,6 +119,8 @@ class Artist:
                     drawing.spread_out(axes.yaxis, map(np.ravel, tables.values()))
                 if all(table.index.dtype.kind == "i" for table in tables.values()):
                     axes.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True))
+                if titles:
+                    drawing.spread_out(axes.xaxis, [table.index for table in tables.values()])
                 axes.set(xlabel=x, ylabel=panel.title)
         return page
 
@@ -168,6 +176,28 @@ class Artist:
             for key in keys
         ]
         return self._lines(self._trained, "episode", panels)
+
+    def _against(self) -> Page | None:
+        """Each line is drawn as the first arm that lies on it."""
+        own = self._comparison
+        lines: dict[str, dict[float, Arm]] = {}
+        for name, (line, x) in own.along.items():
+            if name in own.arms and isinstance(x, int | float):
+                lines.setdefault(line, {})[x] = own.arms[name]
+        leaders = {line: next(iter(arms.values())) for line, arms in lines.items()}
+        points = {(arm.intact or arm.name): lines[line] for line, arm in leaders.items()}
+
+        def curves(metric: str, leader: Arm) -> list[pd.Series]:
+            scores = {x: arm.scores(metric) for x, arm in points[leader.name].items()}
+            return [row for _, row in pd.DataFrame(scores).iterrows()]
+
+        panels = [
+            Panel(m, self._names.metric(m), partial(curves, m), logarithmic=True)
+            for m in own.metrics
+        ]
+        titles = {name: self._names.arm(line) or "mean" for name, line in zip(points, lines)}
+        x = self._names.label(str(own.against))
+        return self._lines([own.arms[name] for name in points], x, panels, titles=titles)
 
     def _scores(self) -> Page | None:
         own = self._comparison

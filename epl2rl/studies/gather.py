@@ -12,6 +12,7 @@ from epl2rl.migrations import upgrade_manifest
 from epl2rl.runs.files import is_whole_json, read_json
 from epl2rl.runs.folder import RunFolder
 from epl2rl.schema import InputError, RunError
+from epl2rl.sources import flat
 from epl2rl.studies.expand import Job, run_folder
 from epl2rl.studies.names import Names
 from epl2rl.studies.plan import Study
@@ -33,9 +34,24 @@ def manifest(study: Study, jobs: Sequence[Job]) -> dict[str, Any]:
         entry["lines"] = study.lines | own.lines
         entry.setdefault("places", {})[job.arm] = job.named, job.point
         entry["arms"][job.arm] = list(job.evaluations)
+        entry.setdefault("along", {}).update(_along(job, study.against) if study.against else {})
     shown = {"question", "seeds", "baseline", "contrasts", "threshold", "mean_over_tasks"}
-    shown |= {"labels", "figures"}
+    shown |= {"labels", "figures", "against"}
     return study.model_dump(mode="json", include=shown) | {"tasks": tasks, "failures": {}}
+
+
+def _along(job: Job, field: str) -> dict[str, tuple[str, Any]]:
+    """The line that an arm and its evaluations lie on, and the field's value for each.
+
+    An arm that is evaluated at other values is a line of its own. Other arms share one if they
+    have one name and differ in no other field of the grid.
+    """
+    moved = {f"{job.arm} / {name}": flat(own).get(field) for name, own in job.evaluations.items()}
+    if places := {name: (job.arm, x) for name, x in moved.items() if x is not None}:
+        return places
+    others = [f"{key}={x}" for key, x in job.point.items() if key != field]
+    line = " ".join(filter(None, [job.named, *others]))
+    return {job.arm: (line, flat(job.config.model_dump()).get(field))}
 
 
 @dataclass
@@ -77,6 +93,8 @@ class Comparison:
     published: dict[str, dict[str, float]] = field(default_factory=dict)
     lines: dict[str, dict[str, float]] = field(default_factory=dict)
     names: Names = field(default_factory=Names)
+    against: str | None = None
+    along: dict[str, tuple[str, float]] = field(default_factory=dict)  # each arm's line and place
 
     @property
     def per_lane(self) -> bool:
@@ -150,6 +168,8 @@ def gather(folder: Path) -> tuple[dict[str, Any], list[Comparison], list[str]]:
                 published=entry["published"],
                 lines=entry["lines"],
                 names=Names(study["labels"], entry["places"]),
+                against=study["against"],
+                along=entry["along"],
             )
             comparisons.append(comparison)
     return study, comparisons, missing

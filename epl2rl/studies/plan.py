@@ -16,7 +16,7 @@ COSTS = ("regret", "wasted", "actions", "trials_to_best", "td_error", "steps_to"
 
 def is_cost(metric: str) -> bool:
     """Whether less of it is better."""
-    return metric.startswith((*COSTS, "train_seconds"))
+    return metric.startswith((*COSTS, "train_seconds", "microseconds"))
 
 
 class Threshold(Section):
@@ -48,6 +48,8 @@ class Tune(Section):
     """By field: a list of choices, or a table of low, high and perhaps log."""
     arms: dict[str, Table] = Field(default_factory=dict)
     """More ranges, by arm."""
+    leave: list[str] = Field(default_factory=list)
+    """Arms that stay as they are."""
     metric: str = "return"
     """A key of result.json."""
     minimise: bool = False
@@ -108,6 +110,8 @@ class Study(Setting):
     """A level for the learning curves to reach."""
     mean_over_tasks: str | None = None
     """A metric to show for all tasks in one table, with its mean over them."""
+    against: str | None = None
+    """A numeric field that arms or evaluations differ in, to plot each metric against."""
     traces: list[str] = Field(default_factory=list)
     """Arms whose first seed is traced, for the report's figures."""
     tasks: dict[str, Setting] = Field(default_factory=dict)

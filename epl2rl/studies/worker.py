@@ -62,7 +62,11 @@ def carry_out(order: dict[str, Any]) -> str | None:
         for name, asked in order["evaluations"].items():
             if not _is_evaluated(run.path, name, asked):
                 result = run.evaluate(
-                    **asked, threads=config.threads, references="task" in asked, progress=False
+                    **asked,
+                    threads=config.threads,
+                    references="task" in asked,
+                    progress=False,
+                    timed=True,
                 )
                 path = evaluation_file(run.path, name)
                 path.parent.mkdir(exist_ok=True)

@@ -107,9 +107,12 @@ class System:
             self.unit.observe(rollout["reward"] * stream.spec.reward_scale)
         return rollout
 
-    def play_out(self, report: Callable[[Stream], object] | None = None) -> None:
-        """Run to the end of the stream's scored visits."""
+    def play_out(self, report: Callable[[Stream], object] | None = None) -> int:
+        """Run to the end of the stream's scored visits. Returns the steps, over all lanes."""
+        steps = 0
         while not self.stream.finished:
             self.learning(self.update, self.acting(self.collect), 0.0)
+            steps += self.rollout_steps * self.stream.lanes
             if report:
                 report(self.stream)
+        return steps

@@ -12,7 +12,7 @@ from optuna.distributions import (
 from epl2rl.config import Config
 from epl2rl.idle import idle_fields, reason_for
 from epl2rl.schema import InputError, Section, validate
-from epl2rl.sources import Table, resolve
+from epl2rl.sources import Table, flat, resolve
 
 Space = dict[str, BaseDistribution]
 
@@ -35,12 +35,14 @@ def ranges_in(table: Table, prefix: str = "") -> Table:
 
 
 def space_for(config: Config, ranges: Table) -> Space:
-    """A field is left out if it does nothing, whichever other field is moved."""
+    """Without the fields that the config lacks, or that do nothing wherever the others are."""
+    fields = flat(config.model_dump())
     space, ends = {}, {}
     for field, given in ranges.items():
         if field.partition(".")[0] in ("seed", "task", "eval", "steps", "epochs"):
             raise InputError(f"{field} is not a setting to tune: it changes the test or the budget")
-        space[field], ends[field] = _distribution(config, field, given)
+        if field in fields:
+            space[field], ends[field] = _distribution(config, field, given)
     moved = [resolve(config, {field: x}) for field, own in ends.items() for x in own]
 
     def matters(field: str, beside: Config) -> bool:

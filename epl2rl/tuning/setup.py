@@ -33,8 +33,8 @@ def searches(
         config = _on_own_tasks(job.config, nested(tune.config, path.parent))
         by_arm[job.task, job.arm].append(replace(job, config=config, evaluations={}, traced=False))
     named = {jobs[0].named for jobs in by_arm.values()}
-    for name in tune.arms.keys() - named:
-        raise unknown("arm in tune.arms", name, named)
+    for name in {*tune.arms, *tune.leave} - named:
+        raise unknown("arm to tune or leave", name, named)
     loaded = {getattr(job.config.reward, "load", None) for jobs in by_arm.values() for job in jobs}
     found, used = [], set[str]()
     for (task, arm), jobs in by_arm.items():
@@ -50,7 +50,10 @@ def searches(
     given = [field for table in (tune.ranges, *tune.arms.values()) for field in ranges_in(table)]
     if not given:
         raise InputError("tune.ranges is empty; give a field a list of choices, or low and high")
+    fields = {field for jobs in by_arm.values() for field in flat(jobs[0].config.model_dump())}
     for field in set(given) - used:
+        if field not in fields:
+            raise unknown("field to tune", field, fields)
         raise InputError(
             f"tune: {field} does nothing in any arm, or is fixed by each; leave it out"
         )
@@ -59,6 +62,8 @@ def searches(
 
 def _ranges(tune: Tune, job: Job) -> Table:
     """What a grid sets is what tells its arms apart, and stays."""
+    if job.named in tune.leave:
+        return {}
     ranges = ranges_in(tune.ranges) | ranges_in(tune.arms.get(job.named, {}))
     return {field: own for field, own in ranges.items() if field not in job.point}
 

@@ -1,0 +1,98 @@
+"""What users mostly run: the default learner, their own environments, and a shared machine."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import partial
+from statistics import median
+
+from groups.timing import apart, gigabytes, in_turn
+from groups.training import script, train
+
+STANDARD = "epl2rl.tasks.standard:"
+DARK_ROOM = {"task.env": STANDARD + "DarkRoom", "task.episodes": 2}
+CHEETAH = {"task.env": STANDARD + "CheetahDirection"}
+PICTURES = {"task.env": "groups.environments:Pictures", "agent.hidden": 256, "agent.encoder": 512}
+POPGYM = ("RepeatPreviousEasy", "PositionOnlyCartPoleEasy")
+LEVEL = 0.9
+
+
+@contextmanager
+def a_busy_process():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def _row(repeats, work, against, theirs, ours):
+    theirs, ours = in_turn(repeats, theirs, ours)
+    return work, against, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}x"
+
+
+def learner(repeats: int):
+    def run(preset, *overrides, seconds=3.0):
+        return partial(train, preset, {k: x for own in overrides for k, x in own.items()}, seconds)
+
+    row = partial(_row, repeats)
+    yield "work", "against", "its steps/s", "our steps/s", "ratio"
+    yield row(
+        "Dark Room in Gymnasium", "JAX", partial(script, "jax_dark_room.py"), run("gym", DARK_ROOM)
+    )
+    alone, shared = (run("gym", CHEETAH, {"task.workers": n}) for n in (0, None))
+    yield row("HalfCheetah", "no workers", alone, shared)
+    once = run("glimpse", {"task.cue": "shown"})
+    yield row("glimpse, reading at every step", "a barcode, read once", once, run("glimpse"))
+    once, always = run("dark-room"), run("dark-room", {"memory.read": "step"})
+    yield row("Dark Room, reading at every step", "reading once", once, always)
+    with a_busy_process():
+        for preset in ("barcode", "dark-room"):
+            one = run(preset, {"threads": 1})
+            yield row(f"{preset}, beside a busy process", "one thread", one, run(preset))
+
+
+def _with_peak(function, *arguments):
+    return function(*arguments), gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def images(repeats: int):
+    """Both have the convolutions of Mnih et al., 512 features and one LSTM of 256 units."""
+    from baselines import others
+
+    from epl2rl.sources import resolve
+
+    yield "84x84x3 images", "steps/s", "peak memory"
+    runs = {
+        "RecurrentPPO": (others.sb3_pictures, resolve("gym", PICTURES).model_dump()),
+        "epl2rl": (train, "gym", PICTURES),
+        "epl2rl, default widths": (train, "gym", {"task.env": PICTURES["task.env"]}),
+    }
+    for name, call in runs.items():
+        rates, peaks = zip(*(apart(_with_peak, *call) for _ in range(repeats)))
+        yield name, f"{median(rates):,.0f}", max(peaks)
+
+
+def _seconds_to_level(env: str, seed: int) -> float:
+    import epl2rl
+    from epl2rl.studies.gather import time_to_reach
+
+    own = {"task": {"env": env, "recurrence": "never"}, "agent.core": "lstm", "log_steps": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        run = epl2rl.train("gym", own, seed=seed, out=folder, progress=False, until=0.6)
+        reached = time_to_reach(run.metrics, "return", LEVEL)
+    return reached["seconds_to_threshold"] if reached["reached_threshold"] else float("inf")
+
+
+def results(repeats: int):
+    """Seconds until the episodes of a rollout return 0.9; the median of seeds from 0."""
+    from baselines import others
+
+    yield "POPGym", "RecurrentPPO's seconds", "our seconds", "ratio"
+    for name in POPGYM:
+        env = f"popgym:popgym-{name}-v0"
+        theirs = median(others.sb3_seconds_to(env, LEVEL, seed) for seed in range(repeats))
+        ours = median(_seconds_to_level(env, seed) for seed in range(repeats))
+        yield name, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}x"
