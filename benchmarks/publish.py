@@ -38,6 +38,7 @@ def table(tables: dict, column: str = "all", arms: str = "") -> pd.DataFrame:
     if column == "all":
         means = means.set_index("task").reset_index().drop(columns="n")
         return means.loc[:, means.ne("").any()]
+    means = means[means[column] != ""].replace({"task": {"": column}})
     wide = means.pivot(index="arm", columns="task", values=column)
     wide = wide.loc[means.arm.unique(), means.task.unique()].fillna("")
     return (wide if len(wide) >= wide.shape[1] else wide.T).reset_index()

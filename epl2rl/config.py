@@ -16,74 +16,26 @@ from pydantic import (
 
 from epl2rl.agents.actor_critic_config import FOR_LONG_RUNS, ActorCriticConfig
 from epl2rl.agents.agent import AgentConfig
-from epl2rl.agents.dqn import DqnConfig
-from epl2rl.agents.learner import LearnerConfig
-from epl2rl.agents.subgoal import SubgoalConfig
-from epl2rl.agents.tabular import TabularConfig
+from epl2rl.kinds import KINDS, OWN
 from epl2rl.memory import MemoryConfig
+from epl2rl.memory.config import usual_memory
 from epl2rl.rewards.learned_config import LearnedConfig
 from epl2rl.rewards.reward import (
     BonusConfig,
-    CountConfig,
-    CuriosityConfig,
     ExtrinsicConfig,
-    ForesightConfig,
-    OwnRewardConfig,
     RewardConfig,
 )
 from epl2rl.schema import InputError, Section, merged, unknown, validate
 from epl2rl.tasks import Spec
-from epl2rl.tasks.bandits import BarcodeConfig, BernoulliConfig, ClassesConfig, CompositionalConfig
-from epl2rl.tasks.choice import ChoiceConfig
-from epl2rl.tasks.config import OwnTaskConfig, TaskConfig
-from epl2rl.tasks.dark import DarkRoomConfig, KeyToDoorConfig
+from epl2rl.tasks.bandits import BarcodeConfig
+from epl2rl.tasks.config import TaskConfig
 from epl2rl.tasks.gym_task import GymConfig
-from epl2rl.tasks.point_robot import PointRobotConfig
-from epl2rl.tasks.two_step import TwoStepConfig
-from epl2rl.tasks.uncued import GlimpseConfig, TMazeConfig
-from epl2rl.tasks.world import GridConfig
 
-OWN = "module:factory"
 HARMLESS = 0.1  # payouts, that a bonus of 1 on every step adds up to by default
 LONGEST_HORIZON = 1000  # steps over which it does so, however slight the discount
 LANES_FROM = {20_000_000: 64, 80_000_000: 128}  # steps
 UNKNOWN_EPOCH, LONGEST_ROLLOUT = 512, 2048  # steps
 LEAST_PATIENCE = 20_000  # steps of an epoch that evaluation always allows each lane
-# The class of each section, by its `kind`. The first is the default.
-KINDS: dict[str, dict[str, type[Section]]] = {
-    "task": {
-        "barcode": BarcodeConfig,
-        "classes": ClassesConfig,
-        "compositional": CompositionalConfig,
-        "contextual-choice": ChoiceConfig,
-        "two-step": TwoStepConfig,
-        "bernoulli": BernoulliConfig,
-        "dark-room": DarkRoomConfig,
-        "key-to-door": KeyToDoorConfig,
-        "point-robot": PointRobotConfig,
-        "glimpse": GlimpseConfig,
-        "t-maze": TMazeConfig,
-        "grid": GridConfig,
-        "gym": GymConfig,
-        OWN: OwnTaskConfig,
-    },
-    "agent": {
-        "recurrent": ActorCriticConfig,
-        "actor-critic": LearnerConfig,
-        "tabular": TabularConfig,
-        "dqn": DqnConfig,
-        "subgoal": SubgoalConfig,
-    },
-    "reward": {
-        "extrinsic": ExtrinsicConfig,
-        "foresight": ForesightConfig,
-        "count": CountConfig,
-        "rnd": CuriosityConfig,
-        "icm": CuriosityConfig,
-        "learned": LearnedConfig,
-        OWN: OwnRewardConfig,
-    },
-}
 
 
 class EvalConfig(Section):
@@ -290,19 +242,3 @@ class Config(Section):
         if isinstance(self.agent, ActorCriticConfig):
             return self.agent.route in ("gate", "input")
         return getattr(self.agent, "recall", False) or getattr(self.reward, "memory", False)
-
-
-def usual_memory(task: dict[str, Any], memory: dict[str, Any]) -> dict[str, Any]:
-    """The defaults that follow from the kind of cue, and from when memory is written."""
-    if memory.get("write") == "step":
-        return {"read": "step", "learned_keys": 32}
-    if task.get("cue") == "absent":
-        return {
-            "read": "step",
-            "learned_keys": 32,
-            "k": 4,
-            "kernel": "softmax",
-            "temperature": 0.07,
-            "replace_radius": 0.2,
-        }
-    return {"metric": "l2"} if task.get("kind") == "gym" else {}  # cues may differ only in length

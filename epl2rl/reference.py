@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Literal, get_args, get_origin
 
-from epl2rl.config import KINDS, Config, EvalConfig, WandbConfig
+from epl2rl.config import Config, EvalConfig, WandbConfig
+from epl2rl.kinds import KINDS
 from epl2rl.memory import MemoryConfig
 from epl2rl.presets import PRESETS, describe
 from epl2rl.schema import Section

@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 import tomli_w
 
 from epl2rl import plugins
-from epl2rl.config import KINDS, Config, usual_memory
+from epl2rl.config import Config
 from epl2rl.idle import idle_fields, reason_for, refusal
+from epl2rl.kinds import KINDS
+from epl2rl.memory.config import usual_memory
 from epl2rl.migrations import FORMAT, upgrade_config, written_by_a_run
 from epl2rl.presets import PRESETS, locate
 from epl2rl.schema import InputError, merged, validate

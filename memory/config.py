@@ -1,6 +1,6 @@
 """The dictionary's settings."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -45,3 +45,19 @@ class MemoryConfig(Section):
     learned_keys: int = Field(0, ge=0, le=8192)
     """Width of keys learned from the cues through the read. 0 uses the cues themselves.
     With no cue, or writing at every step, they are learned from the inputs, and it is 32."""
+
+
+def usual_memory(task: dict[str, Any], memory: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from the kind of cue, and from when memory is written."""
+    if memory.get("write") == "step":
+        return {"read": "step", "learned_keys": 32}
+    if task.get("cue") == "absent":
+        return {
+            "read": "step",
+            "learned_keys": 32,
+            "k": 4,
+            "kernel": "softmax",
+            "temperature": 0.07,
+            "replace_radius": 0.2,
+        }
+    return {"metric": "l2"} if task.get("kind") == "gym" else {}  # cues may differ only in length

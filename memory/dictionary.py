@@ -8,15 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from epl2rl.maths.jit import Array
-from epl2rl.memory import kernels
+from epl2rl.memory import contents, kernels
 from epl2rl.memory.blend import Entries, weighted_mean
 from epl2rl.memory.config import MemoryConfig
-from epl2rl.memory.eviction import RULES, Eviction, Fifo, oldest_first
+from epl2rl.memory.eviction import RULES, Eviction
 from epl2rl.memory.index import ApproximateIndex, ExactIndex
 from epl2rl.memory.radii import EXACT
 from epl2rl.schema import InputError, RunError, unknown
-
-BY_SLOT = ("cues", "values", "index.keys", "index.cells")  # arrays [lanes, capacity, ...]
 
 
 class Neighbours(NamedTuple):
@@ -210,62 +208,19 @@ class DND(nn.Module):
             raise InputError(f"lane numbers must be from 0 to {count - 1}")
         return cues, lanes.astype(np.int64)
 
-    def _arrays(self) -> dict[str, tuple[object, str]]:
-        owners = {"": self, "index.": self.index, "eviction.": self.eviction}
-        return {
-            prefix + name: (owner, name)
-            for prefix, owner in owners.items()
-            for name, value in vars(owner).items()
-            if isinstance(value, np.ndarray) and not name.startswith("_")
-        }
-
-    def _in_use(self, sizes: Array) -> Array:
-        return np.arange(self.capacity) < sizes[:, None]
-
     def get_extra_state(self) -> dict[str, Tensor]:
-        """Only the slots that are in use, lane after lane."""
-        state = {key: getattr(*place) for key, place in self._arrays().items()}
-        in_use = self._in_use(self.sizes)
-        state |= {key: state[key][in_use] for key in BY_SLOT if key in state}
-        state |= {"cosine": self._cosine, "capacity": self.capacity}
-        if isinstance(self.eviction, Fifo):
-            state["order"] = self.eviction.order(self.sizes)
+        state = contents.saved(self._owners(), self.capacity) | {"cosine": self._cosine}
         return {key: torch.tensor(value) for key, value in state.items()}
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
-        saved = {key: value.cpu().numpy().copy() for key, value in state.items()}
-        upgrade_contents(saved)
-        places = self._arrays()
-        same_rule = ("order" in saved) == isinstance(self.eviction, Fifo)
-        if saved["cosine"] != self._cosine or places.keys() - saved or not same_rule:
-            raise InputError("that memory was saved with another metric, index or eviction rule")
-        sizes = saved["index.sizes"]
-        for key in ("cues", "values", "index.keys"):
-            shape = len(sizes), int(saved["capacity"]), saved[key].shape[1]
-            if shape != getattr(*places[key]).shape:
-                raise InputError(f"the saved {key} have another shape: {list(shape)}")
-        in_use = self._in_use(sizes)
-        for key, place in places.items():
-            if key in BY_SLOT:
-                whole = np.zeros_like(getattr(*place))
-                whole[in_use] = saved[key]
-                saved[key] = np.where(in_use, whole, -1) if key == "index.cells" else whole
-            setattr(*place, saved[key])
-        if isinstance(self.eviction, Fifo):
-            Fifo.wrote(self.eviction, in_use.nonzero()[0], saved["order"])
+        if state["cosine"] != self._cosine:
+            raise InputError("that memory was saved with another metric")
+        arrays = {key: value.cpu().numpy().copy() for key, value in state.items()}
+        contents.load(self._owners(), arrays)
         self.index.rebuild()
 
-
-def upgrade_contents(saved: dict[str, Array]) -> None:
-    """A `state_dict` of release 0.2.0 held every slot, and the links between them."""
-    if "capacity" in saved:
-        return
-    sizes = saved["index.sizes"]
-    saved["capacity"] = np.array(saved["values"].shape[1])
-    in_use = np.arange(saved["capacity"]) < sizes[:, None]
-    saved |= {key: saved[key][in_use] for key in BY_SLOT if key in saved}
-    if "eviction.newer" in saved:
-        saved["order"] = oldest_first(saved["eviction.newer"], sizes)
+    def _owners(self) -> contents.Owners:
+        return {"": self, "index.": self.index, "eviction.": self.eviction}
 
 
 def _host(data: Tensor | Array) -> Array:

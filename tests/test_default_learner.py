@@ -247,3 +247,16 @@ def test_a_config_with_no_preset_has_the_gym_presets_learner(tmp_path):
 def test_a_learned_reward_shapes_a_users_environment_with_no_other_flag():
     run = trained("gym", QUICK | {"steps": 2000, "task.env": Side, "reward.kind": "learned"})
     assert run.metrics.reward_gradient_norm.max() > 0
+
+
+def test_a_reading_that_is_noise_is_quietened():
+    class Noisy(Side):
+        observation_space = spaces.Box(-9, 9, (12,))
+
+        def show(self):
+            return np.float32([2 * self.side - 1, *self.np_random.normal(size=11)])
+
+    own = {"task.env": Noisy, "agent.rollout": 16, "agent.hidden": 16, "eval.lanes": 4}
+    run = epl2rl.train("gym", own, steps=15_000, out="run", progress=False)
+    signal, *noise = run.weights["policy.encoder.relevance"]
+    assert signal > 0 > max(noise) and run.result["return"] > 7.5

@@ -196,3 +196,19 @@ def test_half_precision_and_integer_queries_hit_and_miss(dtype):
     memory = DND(2, 2, 1, 4, k=2)
     memory.write(np.ones((1, 2)), np.full((1, 1), 0.5), [0])
     assert memory.read(torch.ones(2, 2, dtype=dtype)).value.ravel().tolist() == [0.5, 0]
+
+
+@pytest.mark.parametrize("eviction", ["lru", "fifo"])
+def test_a_saved_memory_has_no_empty_slots_and_evicts_as_the_original_would(eviction):
+    rng = np.random.default_rng(0)
+    keys, values = rng.normal(size=(2, 9, 2, 3))
+    one, other = (DND(2, 3, 3, capacity=4, eviction=eviction) for _ in range(2))
+    for key, value in zip(keys[:5], values):
+        one.write(key, value)
+    one.clear([1])
+    one.write(keys[5], values[5])
+    one.read(keys[2])
+    assert one.state_dict()["_extra_state"]["values"].shape == (5, 3)
+    other.load_state_dict(one.state_dict())
+    for key, value in zip(keys[6:], values[6:]):
+        np.testing.assert_equal(one.write(key, value), other.write(key, value))

@@ -22,6 +22,7 @@ metrics = ["regret_repeat", "return_first"]
 grid.agent.learning_rate = [0.001, 0.003, 0.01]
 grid.agent.entropy = [0.01, 0.02, 0.04]
 grid.agent.hidden = [8, 16, 32]
+against = "agent.hidden"
 labels.agent.learning_rate = "η"
 """
 PAPER = """
@@ -76,6 +77,9 @@ def test_a_grid_has_a_whole_legend_a_ranking_and_no_constant_panel():
     assert "η=0.01, entropy=0.04, hidden=32" in lines
     assert [axes.get_ylabel() for axes in page.axes] == ["return, repeat visits"]
     assert len(report.plots["scores"].axes) == 1
+    lines = [line for line in report.plots["against"].axes[0].lines if line.get_gid()]
+    assert len(lines) == 9 and list(lines[0].get_xdata()) == [8, 16, 32]
+    assert lines[0].get_ydata() == pytest.approx([0.92, 0.84, 0.68], abs=0.04)
     ranked = report.tables["the grid, best first"]
     assert ranked.entropy.tolist() == ["0.01"] * 9 + ["0.02"] * 9 + ["0.04"] * 9
     assert ranked.hidden.tolist()[:9] == ["32"] * 3 + ["16"] * 3 + ["8"] * 3

@@ -1,6 +1,6 @@
 """Dictionaries, and the policies by which networks use them, from a config."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -33,7 +33,7 @@ class Arena(NamedTuple):
 
 def build_dictionary(config: Config, arena: Arena, width: int, learned_keys: int = 0) -> DND:
     own = config.memory
-    settings = own.model_dump() | {"learned_keys": learned_keys}
+    settings: dict[str, Any] = own.model_dump() | {"learned_keys": learned_keys}
     settings["capacity"] = own.capacity or config.writes_in_an_epoch(arena.spec.episodes)
     settings["rule"] = plugins.find(own.eviction) if ":" in own.eviction else None
     if config.task.cue == "absent":  # its keys are made, and its reads blended, by `Recognising`

@@ -196,8 +196,8 @@ class Artist:
             for m in own.metrics
         ]
         titles = {name: self._names.arm(line) or "mean" for name, line in zip(points, lines)}
-        x = self._names.label(str(own.against))
-        return self._lines([own.arms[name] for name in points], x, panels, titles=titles)
+        field = self._names.label(str(own.against))
+        return self._lines([own.arms[name] for name in points], field, panels, titles=titles)
 
     def _scores(self) -> Page | None:
         own = self._comparison

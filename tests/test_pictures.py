@@ -1,0 +1,50 @@
+"""Byte images, which stay bytes until the encoder."""
+
+import numpy as np
+import pytest
+from environments import Side
+from gymnasium import spaces
+from helpers import system_of
+
+import epl2rl
+from epl2rl.nets.pictures import as_numbers
+
+
+class Lamp(Side):
+    """The side is a lit half of a noisy picture, whose bytes do not fill their last column."""
+
+    observation_space = spaces.Dict(
+        a=spaces.Box(0, 9, (2,)), b=spaces.Box(0, 255, (3, 37, 39), np.uint8), c=spaces.Discrete(3)
+    )
+
+    def show(self):
+        picture = self.np_random.integers(128, size=(3, 37, 39), dtype=np.uint8)
+        picture[:, :, 20 * self.side :][:, :, :19] += 128
+        return {"a": np.float32([self.t, 1]), "b": picture, "c": 1}
+
+
+SMALL = {"task.env": Lamp, "lanes": 4, "agent.rollout": 8, "agent.hidden": 16, "eval.lanes": 2}
+
+
+def test_bytes_learn_as_floats_do_in_a_quarter_of_the_room(monkeypatch):
+    monkeypatch.setattr("epl2rl.nets.pictures.HAS_BFLOAT16", False)
+    packed = system_of("gym", SMALL)
+    monkeypatch.setattr("epl2rl.build.stream.keeps_bytes", lambda config: False)
+    plain = system_of("gym", SMALL)
+    assert packed.stream.spec.inputs < 0.26 * plain.stream.spec.inputs
+    for system in (packed, plain):
+        for _ in range(2):
+            system.update(system.collect(), 0.0)
+        system.collect()
+    seen = (as_numbers(own.stream.view.inputs, own.stream.spec) for own in (packed, plain))
+    np.testing.assert_allclose(*seen, atol=1e-6)
+    np.testing.assert_allclose(*(own.recurrent.tape.outputs for own in (packed, plain)), atol=2e-3)
+
+
+def test_an_agent_trained_on_bytes_plays_in_a_loop_of_ones_own():
+    run = epl2rl.train("gym", SMALL, steps=2500, out="run", progress=False)
+    assert run.result["return"] > 7.5
+    assert run.result["references"]["random"]["return"] == pytest.approx(4, abs=0.7)
+    agent, env = run.agent(greedy=True), Lamp()
+    for seed in range(6):
+        assert agent.begin(env.reset(seed=seed)[0], cue=str(seed)) == env.side
