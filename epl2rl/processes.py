@@ -10,7 +10,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from multiprocessing import Pipe
+from multiprocessing import Pipe, current_process
+from multiprocessing.util import Finalize
 from typing import Any
 
 import cloudpickle
@@ -58,6 +59,8 @@ class Remote:
     """`make()` in a new process. Each `ask` needs its `answer` before the next."""
 
     def __init__(self, make: Callable[[], Any], eager: bool) -> None:
+        if current_process().daemon:
+            raise InputError("task.workers: a daemonic process, such as a Pool's, can start none")
         try:
             recipe = cloudpickle.dumps(make)
         except Exception as error:  # any object can refuse in its own way
@@ -70,6 +73,7 @@ class Remote:
         self._process.daemon = True
         self._process.start()
         far_end.close()
+        Finalize(self, self._line.close, exitpriority=10)  # or Python's exit would wait for it
 
     def ask(self, method: str, *arguments: Any) -> None:
         with suppress(OSError):  # it has died, which the answer will say

@@ -24,6 +24,7 @@ class Sample(NamedTuple):
 
     episodes: list[bytes]
     seconds_a_step: float
+    shares_generators: bool  # NumPy's or Python's global ones, among all lanes
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class GymMaker:
                 played.append(episode.observations.tobytes() + episode.rewards.tobytes())
                 if not episodes and (probe.steps >= SAMPLE_STEPS or timed.seconds > SAMPLE_SECONDS):
                     break
-        return Sample(played, timed.seconds / probe.steps)
+            return Sample(played, timed.seconds / probe.steps, probe.uses_global_generators())
 
     def close(self) -> None:
         """It holds nothing."""

@@ -1,6 +1,7 @@
 """A Gymnasium task whose lanes are shared out among processes, with the results of one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -147,8 +148,9 @@ class GymPool(Task):
             warn_inexact(self._name)
 
     def close(self) -> None:
-        for host in self._hosts:
-            host.close()
+        with ExitStack() as every_one:
+            for host in self._hosts:
+                every_one.callback(host.close)
 
 
 def _joined(states: Sequence[Any], name: str = "") -> Any:

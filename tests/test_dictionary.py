@@ -176,7 +176,7 @@ def test_the_approximate_index_replaces_evicts_clears_and_restores():
 
 @pytest.mark.parametrize("other", [{"metric": "l2"}, {"index": "approximate"}])
 def test_a_memory_saved_with_other_settings_is_refused(other):
-    with pytest.raises(InputError, match="another metric, index"):
+    with pytest.raises(InputError, match="saved with another"):
         DND(1, 2, 1, 4, **other).load_state_dict(DND(1, 2, 1, 4).state_dict())
 
 

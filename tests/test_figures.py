@@ -80,7 +80,7 @@ def test_a_grid_has_a_whole_legend_a_ranking_and_no_constant_panel():
     lines = [line for line in report.plots["against"].axes[0].lines if line.get_gid()]
     assert len(lines) == 9 and list(lines[0].get_xdata()) == [8, 16, 32]
     assert lines[0].get_ydata() == pytest.approx([0.92, 0.84, 0.68], abs=0.04)
-    ranked = report.tables["the grid, best first"]
+    ranked = report.tables["the grid, ranked by its first score"]
     assert ranked.entropy.tolist() == ["0.01"] * 9 + ["0.02"] * 9 + ["0.04"] * 9
     assert ranked.hidden.tolist()[:9] == ["32"] * 3 + ["16"] * 3 + ["8"] * 3
     assert ranked["regret, repeat visits"].str.len().nunique() == 1

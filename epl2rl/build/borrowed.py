@@ -35,5 +35,8 @@ def _parents(config: Config) -> Weights:
     if not same("kind", "env", "options") and (count := weights.get("scales.inputs.count")):
         for name in ("scales.inputs.count", "scales.inputs.rewarded"):
             weights[name] = np.asarray(weights[name] * min(1, INHERITED_STEPS / count))
+        for name in weights:
+            if name.endswith(".rollouts"):  # behind the statistics of pictures and of steps
+                weights[name] = np.asarray(np.minimum(weights[name], 1))
     dropped = () if same(*MAKES_EMBEDDINGS) else ("classes.",)
     return {name: array for name, array in weights.items() if not name.startswith(dropped)}

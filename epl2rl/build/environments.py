@@ -66,7 +66,7 @@ def _workers_that_pay(make: GymMaker, lanes: int, cores: int, steps: int) -> int
     try:
         here = make.sample()
         processes = min(cores, lanes, int(lanes * here.seconds_a_step / LEAST_SHARE))
-        if processes < 2 or steps * here.seconds_a_step < LEAST_SECONDS:
+        if processes < 2 or here.shares_generators or steps * here.seconds_a_step < LEAST_SECONDS:
             return 0
         with closing(Remote(lambda: make, eager=False)) as worker:
             worker.ask("sample", len(here.episodes))

@@ -1,12 +1,16 @@
 """Refuse, before any work, a run that this machine cannot hold."""
 
+from math import prod
+
 import torch
 from numpy.random import default_rng
 
 from epl2rl import machine
 from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.build.memory import steps_kept
+from epl2rl.build.stream import keeps_bytes
 from epl2rl.config import Config
+from epl2rl.nets.pictures import pictures_of
 from epl2rl.rewards.counts import COUNTED_TASKS, counted_places
 from epl2rl.rewards.learned_config import LearnedConfig
 from epl2rl.rewards.reward import CountConfig
@@ -43,7 +47,9 @@ def bytes_needed(config: Config, task: Task, task_lanes: int, lanes: int) -> flo
     per_lane += 4 * visits * parts * (cue + 2 * truth + 6)  # the plans
     if config.memory.write == "step" and lanes == config.lanes:
         per_lane += 6 * steps * (entries + steps)  # attention, while learning
-    per_lane += 3 * steps * spec.inputs  # the rollout
+    pixels = sum(prod(own.shape) for own in pictures_of(spec)) if keeps_bytes(config) else 0
+    inputs = spec.inputs - pixels
+    per_lane += 3 * steps * inputs + steps * pixels  # the rollout, and what convolutions keep
     shared = 12.0 * spec.episodes  # the tally
 
     networks = [config.reward.hidden] if isinstance(config.reward, LearnedConfig) else []
@@ -52,15 +58,15 @@ def bytes_needed(config: Config, task: Task, task_lanes: int, lanes: int) -> flo
         per_lane += entries * agent.write_gradient * (spec.inputs + spec.actions)
         if agent.core == "transformer":  # three copies of its cache, and a rollout's attention
             per_lane += config.epoch_steps(spec) * (12 * agent.hidden + 4 * steps)
-        shared += 4 * agent.encoder * (spec.observation + 5 * agent.hidden)
+        shared += 4 * agent.encoder * (spec.observation - pixels + 5 * agent.hidden)
     else:
         per_lane += agent.floats_per_lane(spec, entries)
     if isinstance(config.reward, CountConfig):
         by_task = config.reward.per == "task"
         per_lane += counted_places(spec, by_task) * (1 + by_task * min(visits, COUNTED_TASKS))
     for hidden in networks:
-        per_lane += steps * (10 * hidden + 5 * spec.inputs)  # the tape
-        shared += 14 * (spec.inputs + hidden) * 5 * hidden  # the weights and their gradients
+        per_lane += steps * (10 * hidden + 5 * inputs)  # the tape
+        shared += 14 * (inputs + hidden) * 5 * hidden  # the weights and their gradients
         if config.has_memory:
             per_lane += entries * (hidden + 2 * cue + 2 * config.memory.learned_keys)
     return 4 * (shared + lanes * per_lane)

@@ -120,7 +120,10 @@ def tune(args: Namespace, overrides: dict[str, Any]) -> int:
     shown = done.best.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
     title = "Scores on the tuning seeds, which flatter the settings that they chose"
     tables.print_frame(title, shown.loc[:, shown.ne("").any()])
-    print(f"To report on fresh seeds: epl2rl study {quote(str(done.study))}")
+    out = Path("runs", f"{Path(args.source).stem}-tuned")
+    print(
+        f"To report on fresh seeds: epl2rl study {quote(str(done.study))} --out {quote(str(out))}"
+    )
     for name, cause in done.failures.items():
         log.error("no trial of %s finished: %s", name, cause)
     return int(bool(done.failures))

@@ -130,6 +130,12 @@ class RunFolder:
     def _read(self, path: Path) -> dict[str, Any]:
         return upgrade_checkpoint(read_checkpoint(path), self.config().model_dump())
 
+    def steps_saved(self) -> int:
+        """0 if there is no whole checkpoint."""
+        with suppress(RunError):
+            return read_checkpoint(self.checkpoint)["clock"]["env_steps"]
+        return 0
+
     def weights(self) -> dict[str, Any]:
         if not self.checkpoint.exists():
             raise InputError(f"{self.path} has no checkpoint; run its train command again")

@@ -184,6 +184,9 @@ class Artist:
         for name, (line, x) in own.along.items():
             if name in own.arms and isinstance(x, int | float):
                 lines.setdefault(line, {})[x] = own.arms[name]
+        joined = {x: arm for arms in lines.values() for x, arm in arms.items()}
+        if joined and len(joined) == len(lines) and all(len(own) == 1 for own in lines.values()):
+            lines = {"": joined}  # named arms, one at each value
         leaders = {line: next(iter(arms.values())) for line, arms in lines.items()}
         points = {(arm.intact or arm.name): lines[line] for line, arm in leaders.items()}
 

@@ -81,7 +81,7 @@ def report(study: str | Path) -> Report:
     style = Style(Figures(**manifest["figures"]), _order_of_arms(manifest))
     for comparison in comparisons:
         _warn_of_absent_metrics(comparison, manifest, made.summary)
-        sections.append(section := _tables(comparison, made))
+        sections.append(section := _tables(comparison, made, manifest))
         _draw(comparison, style, made, section)
     made.tables = {title: frame for own in sections for title, frame in own.tables.items()}
     write_text(out / "tables.tex", "\n".join(to_latex(*item) for item in made.tables.items()))
@@ -129,12 +129,15 @@ def _warn_of_absent_metrics(c: Comparison, manifest: dict[str, Any], summary: pd
         log.warning("threshold.metric is %r, which no run has a learning curve of.", named)
 
 
-def _tables(c: Comparison, made: Report) -> Section:
+def _tables(c: Comparison, made: Report, manifest: dict[str, Any]) -> Section:
+    leading = manifest["tasks"][c.task]["metrics"] or ["return_repeat"]
     task = c.names.label(c.task)
     prefix, unit = f"{task}: " if task else "", "lanes" if c.per_lane else "seeds"
     shown = {
         f"{prefix}mean ± 95% interval over {unit}": tables.means_table(c, made.summary),
-        f"{prefix}the grid, best first": tables.ranked_table(c, made.summary),
+        f"{prefix}the grid, ranked by its first score": tables.ranked_table(
+            c, made.summary, leading
+        ),
         f"{prefix}paired differences, with Holm's p": tables.differences_table(c, made.differences),
     }
     return Section(task, {title: frame for title, frame in shown.items() if len(frame)})

@@ -74,15 +74,16 @@ def means_table(comparison: Comparison, summary: pd.DataFrame) -> pd.DataFrame:
     return _wide(rows, ["arm", "n"])
 
 
-def ranked_table(comparison: Comparison, summary: pd.DataFrame) -> pd.DataFrame:
-    """The points of a grid, best first by the first metric. It is empty if there is no grid."""
+def ranked_table(comparison: Comparison, summary: pd.DataFrame, leading: list[str]) -> pd.DataFrame:
+    """The points of any grid, best first by the first of the `leading` metrics that it has."""
     names = comparison.names
     in_grid = [arm for arm, (_, point) in names.places.items() if point]
     own = summary[(summary.task == comparison.task) & summary.arm.isin(in_grid)]
     if own.empty:
         return pd.DataFrame()
     precision = _precisions(own)
-    first = next(metric for metric in comparison.metrics if metric in precision)
+    order = [m for m in dict.fromkeys([*leading, *comparison.metrics]) if m in precision]
+    first = order[0]
     best_first = own[own.metric == first].sort_values(
         "mean", ascending=is_cost(first), kind="stable"
     )
@@ -91,7 +92,7 @@ def ranked_table(comparison: Comparison, summary: pd.DataFrame) -> pd.DataFrame:
         named, point = names.places[arm]
         row = {"rank": str(rank)} | ({"arm": names.label(named)} if named else {})
         row |= {names.setting(key, point): str(value) for key, value in point.items()}
-        for r in own[own.arm == arm].itertuples():
+        for r in sorted(own[own.arm == arm].itertuples(), key=lambda r: order.index(r.metric)):
             row[names.metric(str(r.metric))] = precision[r.metric].interval(r)
         rows.append(row)
     return pd.DataFrame(rows).fillna("")

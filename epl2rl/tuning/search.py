@@ -6,13 +6,16 @@ run again goes through the same trials, and finds those that have been run.
 
 import hashlib
 from dataclasses import dataclass, replace
+from math import floor, log10
+from typing import Any
 
 import numpy as np
 import optuna
+from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.trial import TrialState
 
 from epl2rl.runs.folder import RunFolder
-from epl2rl.schema import InputError, RunError, unknown
+from epl2rl.schema import InputError, unknown
 from epl2rl.sources import INCIDENTAL, Table, flat, resolve
 from epl2rl.studies.expand import Job
 from epl2rl.studies.gather import Arm
@@ -20,7 +23,7 @@ from epl2rl.studies.plan import Tune
 from epl2rl.tuning.ranges import Space
 
 RECENT = 0.2  # the share of a learning curve so far that stands for its level
-DIGITS = 3  # of a proposed number
+AT_RANDOM = 5  # trials, before any is proposed by the scores
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Search:
         self._study = optuna.create_study(
             direction="minimize" if tune.minimise else "maximize",
             sampler=optuna.samplers.TPESampler(
-                seed=tune.seeds[0], n_startup_trials=max(4, trials // 3), multivariate=False
+                seed=tune.seeds[0], n_startup_trials=AT_RANDOM, multivariate=False
             ),
             pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
         )
@@ -64,19 +67,13 @@ class Search:
         first = len(self.trials)
         for n in range(first, min(first + self._tune.at_once, self._budget)):
             handle = self._study.ask(self._space if n else None)
-            settings = {
-                field: float(f"{x:.{DIGITS}g}") if self._is_continuous(field) else x
-                for field, x in handle.params.items()
-            }
+            settings = {field: _tidy(x, self._space[field]) for field, x in handle.params.items()}
             self.trials.append(trial := Trial(handle, settings, jobs=[]))
             try:
                 trial.jobs = [self._job(job, settings) for job in self.jobs]
             except InputError as error:
                 self.fail(trial, str(error))
         return self.trials[first:]
-
-    def _is_continuous(self, field: str) -> bool:
-        return isinstance(self._space[field], optuna.distributions.FloatDistribution)
 
     def _job(self, job: Job, settings: Table) -> Job:
         config = resolve(job.config, settings)
@@ -131,14 +128,18 @@ class Search:
         return float(np.mean(levels))
 
 
+def _tidy(value: Any, distribution: BaseDistribution) -> Any:
+    """To three digits of the range, or on a log scale of the value if those are finer."""
+    if not isinstance(distribution, FloatDistribution):
+        return value
+    span = distribution.high - distribution.low
+    digits = 2 - floor(log10(min(span, value) if distribution.log else span))
+    return min(max(round(value, digits), distribution.low), distribution.high)
+
+
 def has_reached(job: Job) -> bool:
     """Whether the run is as far as the job asks."""
     folder = RunFolder(job.folder)
     if folder.finished or job.until is None:
         return folder.finished
-    try:
-        return any(
-            row["env_steps"] >= job.until * (job.config.steps or 0) for row in folder.metrics()
-        )
-    except RunError:
-        return False
+    return folder.steps_saved() >= job.until * (job.config.steps or 0)
