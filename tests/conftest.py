@@ -2,6 +2,8 @@ import numba
 import pytest
 import torch
 
+from epl2rl.studies.worker import as_order, carry_out
+
 
 @pytest.fixture(autouse=True)
 def contained(tmp_path, monkeypatch):
@@ -15,3 +17,17 @@ def contained(tmp_path, monkeypatch):
     numba.set_num_threads(1)
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Jobs run in this process, and are listed."""
+    jobs = []
+
+    def launch(given, count):
+        for job in given:
+            jobs.append(job)
+            yield job, carry_out(as_order(job))
+
+    monkeypatch.setattr("epl2rl.studies.local.launch", launch)
+    return jobs

@@ -1,5 +1,7 @@
 """Small Gymnasium environments, each with a known right outcome. Most alter `Side`."""
 
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -101,3 +103,25 @@ class Stay(gym.Env):
 
     def step(self, action):
         return self.x, float(self.x[0]) / 10, False, False, {}
+
+
+class Uneven(Door):
+    """Episodes of different lengths, with a mask, and a success that only some lanes ever have."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([self.good / 4]), {"action_mask": np.arange(4) != (self.good + 1) % 4}
+
+    def step(self, action):
+        _, reward, _, _, _ = super().step(action)
+        info = {"action_mask": np.arange(4) != self.t % 4} | ({"success": 1} if reward else {})
+        return self.np_random.random(1, "f4"), reward, self.np_random.random() < 0.3, False, info
+
+
+class Slow(Door):
+    prize_now = 1.0
+
+    def step(self, action):
+        time.sleep(0.0004)
+        self.prize = self.prize_now
+        return super().step(action)

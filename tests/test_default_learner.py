@@ -132,6 +132,7 @@ def test_one_sided_and_very_wide_bounds(bounds):
     assert result["return"] > 6  # a constant action earns at most 4
 
 
+@pytest.mark.slow
 def test_hundreds_of_controls_improve_on_random_play():
     result = learned(Aim, steps=60_000, low=-1, high=1, controls=100)
     assert result["return"] > 4.2  # random play earns 3, and no constant action more than 4

@@ -44,6 +44,7 @@ def test_the_plain_loop_recalls_far_better_than_guessing():
     assert run_example("own_loop")["loss"] < 0.1 / 12
 
 
+@pytest.mark.slow
 def test_the_reward_keeps_the_agent_off_the_walls():
     def bumps(run):
         state = run.record().arrays["state"]
@@ -53,6 +54,7 @@ def test_the_reward_keeps_the_agent_off_the_walls():
     assert bumps(run) < 0.7 * bumps(control(run, reward={"options.cost": 0}))
 
 
+@pytest.mark.slow
 def test_the_loss_keeps_h_small():
     run = run_example("own_loss")["run"]
     quiet, plain = (r.record().arrays["hidden"] for r in (run, control(run, agent={"losses": []})))

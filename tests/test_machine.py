@@ -44,6 +44,7 @@ def test_a_cached_kernel_follows_a_change_to_what_it_calls_in_another_file():
     assert said == ["1 0", "1 1", "22 0"]
 
 
+@pytest.mark.slow
 def test_runs_on_python_threads_are_the_same_as_alone():
     def run(name, seed):
         return train("ppo", f"{name}-{seed}", seed=seed, steps=400, agent={"hidden": 200}).path

@@ -134,7 +134,7 @@ def test_arms_with_one_seed_meet_the_same_tasks(named):
     assert randoms[:3] == randoms[3:6] == randoms[6:] and len(set(randoms)) == 3
 
 
-def test_a_second_launch_trains_only_what_is_new_and_a_change_is_refused(named):
+def test_a_second_launch_trains_only_what_is_new_and_a_change_is_refused(named, launched):
     shutil.copytree(named.folder, "moved")
     before = stamps("moved")
     epl2rl.study(write(NAMED + "more = { agent.hidden = 2 }"), out="moved", seeds=[0, 1])
@@ -252,7 +252,7 @@ def test_a_grid_over_kinds_keeps_each_arms_own_settings():
     ]
 
 
-def test_independent_learners_have_metrics_by_exposure_and_no_figure_outlives_its_data():
+def test_independent_learners_have_metrics_by_exposure_and_no_figure_outlives_its_data(launched):
     text = """base = "tabular"
     seeds = [0]
     metrics = ["actions@1"]
@@ -268,7 +268,7 @@ def test_independent_learners_have_metrics_by_exposure_and_no_figure_outlives_it
     assert not Path("out/report/scores.png").exists()
 
 
-def test_a_threshold_adds_its_metrics_or_says_why_not(caplog):
+def test_a_threshold_adds_its_metrics_or_says_why_not(caplog, launched):
     text = BASE + 'metrics = ["regret"]\nthreshold = { metric = "regret", value = 99 }'
     summary = epl2rl.study(write(text), out="out", seeds=[0]).report.summary
     assert summary.set_index("metric")["mean"]["reached_threshold"] == 1

@@ -10,7 +10,6 @@ import epl2rl
 from epl2rl.cli import main
 from epl2rl.studies.expand import expand
 from epl2rl.studies.plan import read_study
-from epl2rl.studies.worker import as_order, carry_out
 
 BASE = """
 base = "barcode"
@@ -33,20 +32,6 @@ at_once = 3
 ranges.agent.learning_rate = { low = 1e-5, high = 0.1, log = true }
 ranges.agent.gate = ["learned", "open"]
 """
-
-
-@pytest.fixture
-def launched(monkeypatch):
-    """Jobs run in this process, and are listed."""
-    jobs = []
-
-    def launch(given, count):
-        for job in given:
-            jobs.append(job)
-            yield job, carry_out(as_order(job))
-
-    monkeypatch.setattr("epl2rl.studies.local.launch", launch)
-    return jobs
 
 
 def write(text):

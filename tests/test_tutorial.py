@@ -26,7 +26,7 @@ def follow(change=lambda text: text):
     return names
 
 
-def test_its_code_runs():
+def test_its_code_runs(launched):
     def shorter(page):
         return re.sub("300_?000", "9000", page).replace("[0, 1, 2]", "[0]")
 

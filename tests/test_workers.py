@@ -2,14 +2,12 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import psutil
 import pytest
-from environments import Door
+from environments import Door, Slow
 from helpers import TINY, assert_same_run, start, system_of, wait_for
 
 import epl2rl
@@ -17,29 +15,7 @@ from epl2rl.tasks.gym_pool import GymPool
 from epl2rl.training.governor import Governor
 
 
-class Uneven(Door):
-    """Episodes of different lengths, with a mask, and a success that only some lanes ever have."""
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return np.float32([self.good / 4]), {"action_mask": np.arange(4) != (self.good + 1) % 4}
-
-    def step(self, action):
-        _, reward, _, _, _ = super().step(action)
-        info = {"action_mask": np.arange(4) != self.t % 4} | ({"success": 1} if reward else {})
-        return self.np_random.random(1, "f4"), reward, self.np_random.random() < 0.3, False, info
-
-
-class Slow(Door):
-    prize_now = 1.0
-
-    def step(self, action):
-        time.sleep(0.0004)
-        self.prize = self.prize_now
-        return super().step(action)
-
-
-def train(out, env="test_workers:Uneven", **fields):
+def train(out, env="environments:Uneven", **fields):
     own = TINY | {"task.env": env, "task.cue": "observation", "agent.rollout": 16, "lanes": 5}
     return epl2rl.train("gym", own, out=out, progress=False, **fields)
 
@@ -75,8 +51,8 @@ def test_a_worker_that_dies_is_named():
 @pytest.mark.parametrize(
     ("env", "prize", "shared"),
     [
-        ("test_workers:Slow", 1.0, True),
-        ("test_workers:Slow", 2.0, False),
+        ("environments:Slow", 1.0, True),
+        ("environments:Slow", 2.0, False),
         ("CartPole-v1", 1, False),
     ],
 )

@@ -15,6 +15,11 @@ from epl2rl.studies.expand import Job
 from epl2rl.studies.worker import as_order, carry_out
 
 
+def _start(launcher: int) -> None:
+    """Loading this loads torch too, before loky notes the size past which it restarts a worker."""
+    end_with(launcher)  # a new launcher may want the run, and any moment is safe
+
+
 def _work(order: dict) -> str | None:
     try:
         return carry_out(order)
@@ -26,11 +31,14 @@ class Worker:
     def __init__(self, threads: int) -> None:
         self.pool = ProcessPoolExecutor(
             max_workers=1,
-            initializer=end_with,  # a new launcher may want the run, and any moment is safe
+            initializer=_start,
             initargs=(os.getpid(),),
             env={"OPENBLAS_NUM_THREADS": str(threads)},
         )
+
+    def submit(self, job: Job) -> Future[str | None]:
         self._pid = self.pool.submit(os.getpid)
+        return self.pool.submit(_work, as_order(job))
 
     def interrupt(self) -> None:
         """A run that is training saves first."""
@@ -48,7 +56,7 @@ def launch(jobs: Sequence[Job], count: int) -> Generator[tuple[Job, str | None],
             while waiting and len(running) < count:
                 job = waiting.popleft()
                 worker = idle.pop() if idle else Worker(job.config.threads or 1)
-                running[worker.pool.submit(_work, as_order(job))] = job, worker
+                running[worker.submit(job)] = job, worker
             for ended in wait(running, return_when=FIRST_COMPLETED).done:
                 job, worker = running.pop(ended)
                 if error := ended.exception():
