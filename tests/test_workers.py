@@ -92,4 +92,4 @@ def test_threads_follow_the_load():
     idle, busy = {4: 0.004, 2: 0.006, 1: 0.01}, {4: 0.08, 2: 0.03, 1: 0.01}
     assert seconds_for(idle) < 1.05 * idle[4]
     assert seconds_for(busy) < 1.05 * busy[1]
-    assert seconds_for(idle) < 1.2 * idle[4]
+    assert seconds_for(idle, calls=20_000) < 1.2 * idle[4]

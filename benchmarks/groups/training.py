@@ -49,7 +49,9 @@ def train(preset: str, overrides: dict, seconds: float = 1.0) -> float:
         suit_torch(config, system.stream.spec)
         laps = []
         while len(laps) < 2 or (len(laps) < 6 and sum(laps[1:]) < seconds):
-            laps.append(timed(lambda: system.update(system.collect(), 0.0)))
+            laps.append(
+                timed(lambda: system.learning(system.update, system.acting(system.collect), 0))
+            )
         steps = config.lanes * system.rollout_steps * max(2, round(seconds / median(laps[1:])))
         fit(system, clock := Clock(), resolve(config, {"steps": steps}), RunFolder(folder), [])
         system.stream.task.close()

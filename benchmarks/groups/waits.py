@@ -42,7 +42,7 @@ def learner(repeats: int):
     yield row(
         "Dark Room in Gymnasium", "JAX", partial(script, "jax_dark_room.py"), run("gym", DARK_ROOM)
     )
-    alone, shared = (run("gym", CHEETAH, {"task.workers": n}) for n in (0, None))
+    alone, shared = (run("gym", CHEETAH, {"task.workers": n}, seconds=6) for n in (0, None))
     yield row("HalfCheetah", "no workers", alone, shared)
     once = run("glimpse", {"task.cue": "shown"})
     yield row("glimpse, reading at every step", "a barcode, read once", once, run("glimpse"))
@@ -50,8 +50,8 @@ def learner(repeats: int):
     yield row("Dark Room, reading at every step", "reading once", once, always)
     with a_busy_process():
         for preset in ("barcode", "dark-room"):
-            one = run(preset, {"threads": 1})
-            yield row(f"{preset}, beside a busy process", "one thread", one, run(preset))
+            one = run(preset, {"threads": 1}, seconds=6)
+            yield row(f"{preset}, beside a busy process", "one thread", one, run(preset, seconds=6))
 
 
 def _with_peak(function, *arguments):

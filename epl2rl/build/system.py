@@ -31,6 +31,7 @@ from epl2rl.runs.state import restore
 from epl2rl.schema import InputError
 from epl2rl.tasks import Stream, Task
 from epl2rl.tasks.grid import Grid
+from epl2rl.tasks.gym_pool import GymPool
 from epl2rl.training.governor import Governor
 from epl2rl.training.meta import Shaping, Teaching
 from epl2rl.training.system import Plain, System, Update
@@ -92,6 +93,7 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
     elif config.trains_reward and not evaluating:
         assert isinstance(reward, LearnedReward)
         update = _meta_update(config, arena, agent, reward)
+    has_workers = isinstance(stream.task, GymPool)  # which need the cores while the agent acts
     free_threads = 1 if config.threads else thread_count(config)
     return System(
         stream=stream,
@@ -103,7 +105,7 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
         bonus_weight=reward.scale if isinstance(reward, Foresight) else 1.0,
         taught=config.agent.restarts and isinstance(reward, LearnedReward),
         modules=modules,
-        acting=Governor(free_threads),
+        acting=Governor(1 if has_workers else free_threads),
         learning=Governor(free_threads),
     )
 

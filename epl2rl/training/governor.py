@@ -12,7 +12,7 @@ import numba
 
 T = TypeVar("T")
 WINDOW = 0.02  # seconds of calls that make one measurement
-SOONEST = 0.5  # seconds before a slower number is tried again
+SOONEST, LATEST = 0.5, 20.0  # seconds before a slower number is tried again
 THRIFT = 50  # and how many times the time that its last trial lost
 
 
@@ -49,7 +49,7 @@ class Governor:
         self._seconds[self.count] = self._spent / self._calls
         best = min(self._seconds, key=self._seconds.__getitem__)
         lost = self._spent - self._calls * self._seconds[best]
-        self._due[self.count] = now + max(SOONEST, min(THRIFT * lost, 10 * SOONEST))
+        self._due[self.count] = now + max(SOONEST, min(THRIFT * lost, LATEST))
         self.count = next((count for count, due in self._due.items() if due <= now), best)
         self._spent = 0.0
         self._calls = 0
