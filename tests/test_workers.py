@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import gymnasium as gym
+import numba
 import psutil
 import pytest
 from environments import Door, Slow
@@ -57,6 +58,7 @@ def test_a_worker_that_dies_is_named():
     ],
 )
 def test_workers_are_used_where_they_pay_and_play_alike(monkeypatch, env, prize, shared):
+    monkeypatch.setattr("epl2rl.build.environments.MOST_SLOWDOWN", float("inf"))
     monkeypatch.setattr(Slow, "prize_now", prize)  # which another process would not see
     task = system_of("gym", task={"env": env}, threads=2, lanes=4).stream.task
     task.close()
@@ -74,6 +76,13 @@ def test_no_worker_outlives_its_parent_and_a_signal_to_all_still_saves(stop):
         (os.kill if stop == signal.SIGKILL else os.killpg)(process.pid, stop)
     wait_for(lambda: all(not p.is_running() or p.status() == "zombie" for p in children))
     assert len(children) >= 2 and Path("run/checkpoint.npz").exists() == (stop == signal.SIGTERM)
+
+
+def test_the_kernels_leave_the_cores_to_the_workers_while_the_agent_acts():
+    system = system_of("gym", TINY, task={"env": "CartPole-v1", "workers": 1}, threads=2)
+    system.stream.task.close()
+    numba.set_num_threads(min(2, numba.config.NUMBA_NUM_THREADS))
+    assert system.acting(numba.get_num_threads) == 1
 
 
 def test_threads_follow_the_load():

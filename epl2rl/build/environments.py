@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from statistics import median
 
 import gymnasium as gym
 from numpy.random import Generator
@@ -13,12 +14,13 @@ from epl2rl.processes import Local, Remote
 from epl2rl.schema import InputError, RunError
 from epl2rl.tasks import Task
 from epl2rl.tasks.gym_config import GymConfig
-from epl2rl.tasks.gym_maker import GymMaker, registered
+from epl2rl.tasks.gym_maker import GymMaker, Sample, registered
 from epl2rl.tasks.gym_pool import GymPool, Host, Share
 
 log = logging.getLogger("epl2rl")
 LEAST_STEPS = 10_000  # below which the environment is not even timed
 LEAST_SECONDS = 10.0  # of stepping, that repay a worker's start
+MOST_SLOWDOWN = 1.5  # of a step while another process steps too
 LEAST_SHARE = 0.0003  # seconds of work for each process in each step, that repay the messages
 
 
@@ -70,10 +72,20 @@ def _workers_that_pay(make: GymMaker, lanes: int, cores: int, steps: int) -> int
             return 0
         with closing(Remote(lambda: make, eager=False)) as worker:
             worker.ask("sample", len(here.episodes))
-            if worker.answer().episodes == here.episodes:
+            if worker.answer().episodes != here.episodes:
+                reason = "it plays differently there"
+            elif median(_slowdown(make, worker, here) for _ in range(3)) > MOST_SLOWDOWN:
+                reason = "the other cores are busy"
+            else:
                 return processes - 1
-        reason = "it plays differently there"
     except (InputError, RunError) as error:
         reason = str(error)
     log.info("The environment is not stepped in worker processes: %s", reason)
     return 0
+
+
+def _slowdown(make: GymMaker, worker: Remote, alone: Sample) -> float:
+    """Of the slower of two processes that step the environment at once."""
+    worker.ask("sample", len(alone.episodes))
+    both = make.sample(len(alone.episodes)), worker.answer()
+    return max(sample.seconds_a_step for sample in both) / alone.seconds_a_step

@@ -94,7 +94,7 @@ def _system(config: Config, stream: Stream, evaluating: bool) -> System:
         assert isinstance(reward, LearnedReward)
         update = _meta_update(config, arena, agent, reward)
     has_workers = isinstance(stream.task, GymPool)  # which need the cores while the agent acts
-    free_threads = 1 if config.threads else thread_count(config)
+    free_threads = 0 if config.threads else thread_count(config)
     return System(
         stream=stream,
         agent=agent,

@@ -17,9 +17,10 @@ THRIFT = 50  # and how many times the time that its last trial lost
 
 
 class Governor:
-    """For one kind of call, that always does the same work. It halves `most` down to one."""
+    """For one kind of call, that always does the same work. It halves `most` down to one,
+    and with a `most` of 0 leaves the threads as they are."""
 
-    def __init__(self, most: int, clock: Callable[[], float] = perf_counter) -> None:
+    def __init__(self, most: int = 0, clock: Callable[[], float] = perf_counter) -> None:
         self._clock = clock
         counts = [most >> halvings for halvings in range(most.bit_length())]
         self._seconds = dict.fromkeys(counts, 0.0)  # for a call, as last measured
@@ -29,7 +30,7 @@ class Governor:
         self._calls = 0
 
     def __call__(self, work: Callable[..., T], *arguments: Any) -> T:
-        if len(self._seconds) == 1:
+        if not self._seconds:
             return work(*arguments)
         before = numba.get_num_threads()
         numba.set_num_threads(min(self.count, numba.config.NUMBA_NUM_THREADS))

@@ -61,8 +61,8 @@ class System:
     untrained: dict[str, Array] = field(default_factory=dict)
     watchers: list[Watcher] = field(default_factory=list)  # for analyses
     task_seconds: float = 0.0
-    acting: Governor = field(default_factory=lambda: Governor(1))
-    learning: Governor = field(default_factory=lambda: Governor(1))
+    acting: Governor = field(default_factory=Governor)
+    learning: Governor = field(default_factory=Governor)
 
     saved = ("stream", "agent", "reward", "unit", "untrained")
 
