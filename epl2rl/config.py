@@ -209,6 +209,14 @@ class Config(Section):
         return self.has_memory and self.memory.write != "step"
 
     @property
+    def reward_source(self) -> str | None:
+        """The run whose learned reward this one loads."""
+        return getattr(self.reward, "load", None)
+
+    def with_reward_from(self, source: str) -> "Config":
+        return self.model_copy(update={"reward": self.reward.model_copy(update={"load": source})})
+
+    @property
     def trains_reward(self) -> bool:
         return isinstance(self.reward, LearnedConfig) and not self.reward.load
 

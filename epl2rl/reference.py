@@ -36,7 +36,7 @@ METRICS = {
     "entropy": "Of the policy, in nats. From here to `td_error`, means since the last row.",
     "value_loss": "The critic's mean squared error.",
     "explained_variance": "The share of the extrinsic return's variance that the critic predicts.",
-    "kl": "PPO: the KL divergence from the policy that acted to the one after its update.",
+    "kl": "PPO: the KL divergence from the policy that acted to the updated one, on 8 lanes.",
     "clip_fraction": "PPO: the share of actions whose odds that update took past `ppo_clip`.",
     "action_deviation": "Continuous actions: the policy's deviation, where their range is 2.",
     "hit_rate": "The share of reads of memory that found an entry.",

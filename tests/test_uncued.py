@@ -49,9 +49,10 @@ def test_a_step_reads_the_last_steps_of_its_own_visit_and_no_others():
         expected = torch.zeros(64)
         if ages := min(t % 9, 3):
             past = features[t - ages : t].flip(0)
-            logits = past @ (features[t] @ attention.query) + 10 * attention.by_age[:ages]
-            value = (logits + rarity[t - ages : t].flip(0)).softmax(0) @ past @ attention.value
-            expected = (value - value.mean()) / value.std(correction=0)
+            by_age = 10 * attention.by_age[:ages]
+            logits = past @ (features[t] @ attention.query) + rarity[t - ages : t].flip(0)
+            value = ((logits + by_age).softmax(0) - (-by_age).softmax(0)) @ past @ attention.value
+            expected = (value - value.mean()) / (value.var(correction=0) + 1e-5).sqrt()
         np.testing.assert_allclose(recalled, expected.detach(), atol=1e-3)
 
 
@@ -60,6 +61,14 @@ def test_other_visits_of_one_lane_are_not_taken_for_other_tasks():
     assert contrastive_loss(keys, keys, torch.tensor([0, 0, 1])) < 1e-3
     confused = contrastive_loss(keys, keys, torch.tensor([0, 1, 2]))
     assert float(confused) == pytest.approx(2 / 3 * np.log(2), abs=1e-3)
+
+
+def test_what_a_write_would_replace_is_always_a_match():
+    system = system_of("glimpse", GLIMPSE, lanes=2, memory={"replace_radius": 0.3})
+    threshold = system.agent.recurrent.memory.module.threshold
+    threshold.data.fill_(0.95)
+    system.update(system.collect(), 0.0)
+    assert threshold.item() == pytest.approx(0.7)
 
 
 def test_with_no_cue_the_stream_gives_none():

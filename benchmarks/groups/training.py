@@ -36,7 +36,7 @@ SIZES = {
 
 
 def train(preset: str, overrides: dict, seconds: float = 1.0) -> float:
-    """Steps a second, over about so many seconds."""
+    """Steps a second, over about so many seconds at the start of the run."""
     from epl2rl.build import build
     from epl2rl.runs.folder import RunFolder
     from epl2rl.sources import resolve
@@ -53,7 +53,8 @@ def train(preset: str, overrides: dict, seconds: float = 1.0) -> float:
                 timed(lambda: system.learning(system.update, system.acting(system.collect), 0))
             )
         steps = config.lanes * system.rollout_steps * max(2, round(seconds / median(laps[1:])))
-        fit(system, clock := Clock(), resolve(config, {"steps": steps}), RunFolder(folder), [])
+        whole = resolve(config, {"steps": max(steps, config.steps or 0)})
+        fit(system, clock := Clock(), whole, RunFolder(folder), [], until=steps)
         system.stream.task.close()
     return clock.summary()["steps_per_second"]
 

@@ -13,7 +13,7 @@ INHERITED_STEPS = 4096  # what the statistics of another environment's inputs co
 
 def borrowed_weights(config: Config) -> Weights:
     weights = _parents(config) if config.init else {}
-    if source := getattr(config.reward, "load", None):
+    if source := config.reward_source:
         trained = RunFolder(source).weights()
         weights |= {name: array for name, array in trained.items() if name.startswith("reward.")}
     return weights

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 Either: TypeAlias = Any  # an array or a tensor
+ABSENT = np.float32(-1e9)  # the logit of what a softmax is to leave out
 
 
 def softmax(logits: Either) -> Either:

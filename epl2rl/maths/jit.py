@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 import numba
+from numba.core.codegen import get_host_cpu_features
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -33,6 +34,12 @@ def _can_cache() -> bool:
 
 
 CACHED = _can_cache()
+
+
+def cpu_has(feature: str) -> bool:
+    """Whether kernels are compiled for it, which NUMBA_CPU_FEATURES can rule out."""
+    features = numba.config.CPU_FEATURES
+    return f"+{feature}" in (get_host_cpu_features() if features is None else features).split(",")
 
 
 def forked() -> bool:

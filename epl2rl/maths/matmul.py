@@ -6,16 +6,15 @@ product. This keeps one tile of the result in vector registers and reads the ope
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from epl2rl.maths.jit import Array, typed_kernel
+from epl2rl.maths.jit import Array, cpu_has, typed_kernel
 
-_FEATURES = binding.get_host_cpu_features()
 # Floats in a register, and registers across a tile: AVX2 has half as many as AVX-512 and NEON.
-WIDTH, ACROSS = (16, 4) if _FEATURES.get("avx512f") else (8, 2) if _FEATURES.get("avx") else (4, 4)
+WIDTH, ACROSS = (16, 4) if cpu_has("avx512f") else (8, 2) if cpu_has("avx") else (4, 4)
 
 
 def _tile(rows: int, across: int, masked: bool) -> Any:

@@ -100,7 +100,7 @@ class Pass:
         )
         lanes = self.kept.fresh.shape[1]
         sums = self._sums._replace(
-            x=_aligned(steps, lanes, x_width) if x_width else NOTHING,
+            x=torch.empty(steps, lanes, x_width).numpy() if x_width else NOTHING,
             recalled=np.empty_like(self.kept.squashed[:steps]) if to_recalled else NOTHING,
         )
         weight, head = kernels.backward(

@@ -75,20 +75,20 @@ class Muon:
 
 def orthogonalised(matrix: Tensor) -> Tensor:
     """The same singular vectors, with every singular value that is not tiny taken to about 1."""
-    if len(matrix) > matrix.shape[1]:
+    if len(matrix) < matrix.shape[1]:  # in a tall one, no product needs a transposed copy
         return orthogonalised(matrix.T).T
     x = (matrix / (matrix.norm() + 1e-20)).contiguous()
     for _ in range(ITERATIONS):
-        gram = _product(x, x.T)
+        gram = _product(x.T, x)
         polynomial = _product(gram, gram).mul_(QUINTIC).add_(gram, alpha=CUBIC)
         polynomial.diagonal().add_(LINEAR)
-        x = _product(polynomial, x)
+        x = _product(x, polynomial)
     return x
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    if not a.is_cpu or len(a) > 256:
+    if not a.is_cpu or b.shape[1] > 256:
         return a @ b
     result = a.new_empty(len(a), b.shape[1])
-    matmul(a.numpy(), b.contiguous().numpy(), result.numpy(), False)
+    matmul(a.numpy(), b.numpy(), result.numpy(), False)
     return result

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from llvmlite import binding
 from torch import Tensor, nn
 from torch.nn import functional
 
-from epl2rl.maths.jit import Array
+from epl2rl.maths.jit import Array, cpu_has
 from epl2rl.nets.encoders import image_encoder
 from epl2rl.tasks import Spec
 from epl2rl.tasks.task import SMALL_IMAGE
 
 # Then the convolutions of byte images take little over half the time, and half the memory.
-HAS_BFLOAT16 = bool(binding.get_host_cpu_features().get("avx512bf16"))
+HAS_BFLOAT16 = cpu_has("avx512bf16")
 CHUNK = 64  # images at a time, so that what lies between two layers stays in cache
+FEW = 8  # of those at a time, while they are standardised in full precision
 SAMPLE = 128  # of a rollout's images, that move the statistics
 LIMIT = 10.0  # deviations
 LOUDNESS = 4.0  # the length of an image's features, where that of a reading is 1
@@ -110,12 +110,16 @@ class PictureEncoder(nn.Module):
         factor = (1 / deviation).expand(self.picture.shape).contiguous()
         *convolutions, _, linear = self.layers
         quick = self.picture.packed and rows.is_cpu and HAS_BFLOAT16
+
+        def standardised(few: Tensor) -> Tensor:
+            x = self.picture.pixels(few)
+            x = x.sub_(self.mean) if self.picture.packed else x - self.mean
+            return x.mul_(factor).clamp_(-LIMIT, LIMIT).to(torch.bfloat16 if quick else x.dtype)
+
         with torch.autocast("cpu", torch.bfloat16, enabled=quick):
             maps = []
             for chunk in rows.split(CHUNK):
-                x = self.picture.pixels(chunk)
-                x = x.sub_(self.mean) if self.picture.packed else x - self.mean
-                x = x.mul_(factor).clamp_(-LIMIT, LIMIT).permute(0, 3, 1, 2)
+                x = torch.cat([standardised(few) for few in chunk.split(FEW)]).permute(0, 3, 1, 2)
                 for layer in convolutions:
                     x = layer(x)
                 maps.append(x.permute(0, 2, 3, 1).flatten(1))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from epl2rl.maths.either import Either
+from epl2rl.maths.either import ABSENT, Either
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND, Neighbours
 from epl2rl.memory.kernels import gather
@@ -14,7 +14,6 @@ from epl2rl.memory.lesions import Probe
 from epl2rl.nets.memory_policy import Held, MemoryPolicy, Recollection, Sight, WriteRule
 from epl2rl.nets.task_keys import Keying, TaskKeys, contrastive_loss, key_of
 
-ABSENT, PRESENT = np.float32(-1e9), np.float32(0)  # added to an entry's logit
 TO_LENGTH_1 = np.float32(2**0.5)  # from that of a key in the index
 
 
@@ -58,6 +57,12 @@ class Recognising(MemoryPolicy):
         self._glances: list[Glance] = []
         self._read: list[Nearest] = []
         self._stacked: tuple[Glance, Nearest | None] | None = None
+
+    def refresh(self) -> None:
+        """What a write would take for the same task must count as a match. Left free, the
+        threshold can rise past every cosine, as a way to turn all reads down."""
+        with torch.no_grad():
+            self._keys.threshold.clamp_(max=1 - (self.dictionary.config.replace_radius or 0))
 
     def read(self, sight: Sight, t: int) -> None:
         self.evidence = self._evidence_after(sight)
@@ -104,7 +109,7 @@ class Recognising(MemoryPolicy):
         nearest = Nearest(
             keys=TO_LENGTH_1 * gather(self.dictionary.index.keys, lanes, found.slots),
             values=gather(self.dictionary.values, lanes, found.slots),
-            absent=np.where(found.slots < 0, ABSENT, PRESENT),
+            absent=np.where(found.slots < 0, ABSENT, np.float32(0)),
         )
         if kept:
             self._read.append(nearest)

@@ -26,11 +26,18 @@ class Attending(NamedTuple):
     def preference(self, age: Either) -> Either:
         return (PACE * self.by_age)[age.clip(1, AGES) - 1]
 
-    def blend(self, now: Either, past: Either, rarity: Either, bias: Either) -> Either:
+    def blend(
+        self, now: Either, past: Either, rarity: Either, by_age: Either, absent: Either
+    ) -> Either:
         """[B, T, hidden], from features [B, T, F] and [B, N, F], the latter's `rarity` [B, N], and
-        a `bias` [B, T, N] for their age or absence."""
-        logits = now @ self.query @ past.swapaxes(1, 2) + self.by_rarity * rarity[:, None] + bias
-        value = softmax(logits) @ past @ self.value
+        logits [B, T, N] for their age and their absence.
+
+        A blend by the opposite preference for ages is taken away. That cancels what all entries
+        share, beside which the part of any one is too small to learn from.
+        """
+        logits = now @ self.query @ past.swapaxes(1, 2) + self.by_rarity * rarity[:, None]
+        weights = softmax(logits + by_age + absent) - softmax(absent - by_age)
+        value = weights @ past @ self.value
         centred = value - value.mean(-1)[..., None]
         return centred * ((centred * centred).mean(-1)[..., None] + 1e-5) ** -0.5
 
@@ -59,7 +66,7 @@ class StepAttention(nn.Module):
         self.features = Dense(inputs, width, deviation=0.3, bias_deviation=0.3)
         self.query = nn.Parameter(0.1 * torch.randn(width, width) / width)
         self.value = nn.Parameter(torch.randn(width, hidden) / width**0.5)
-        self.by_age = nn.Parameter(torch.zeros(AGES))
+        self.by_age = nn.Parameter(0.5 * torch.randn(AGES) / PACE)
         self.by_rarity = nn.Parameter(torch.tensor(1.0))
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("variance", torch.zeros(inputs))

@@ -48,11 +48,13 @@ class Tape(ABC):
         self.frames: list[Frame] = []
         self.first_step = 0
         self._start: Carry = None
+        self._stacked: Frame | None = None
 
     def begin(self) -> None:
         """Start a rollout with the current weights, from where the last one ended."""
         self.first_step += len(self.frames)
         self.frames = []
+        self._stacked = None
 
     @abstractmethod
     def step(self, frame: Frame) -> Array:
@@ -90,10 +92,11 @@ class Tape(ABC):
         """What the core would store after `frames` [T, N, ...] that start fresh, with gradients."""
 
     def record(self) -> Record:
-        frames = Frame(*(np.array(part) for part in zip(*self.frames)))
-        if frames.inputs.nbytes > LARGE:  # so that they are not held twice
-            self.frames = [Frame._make(parts) for parts in zip(*frames)]
-        return Record(frames, self._start, self.first_step)
+        if self._stacked is None or len(self._stacked.fresh) < len(self.frames):
+            self._stacked = Frame(*(np.array(part) for part in zip(*self.frames)))
+            if self._stacked.inputs.nbytes > LARGE:  # so that they are not held twice
+                self.frames = [Frame._make(parts) for parts in zip(*self._stacked)]
+        return Record(self._stacked, self._start, self.first_step)
 
     def state_dict(self) -> dict[str, object]:
         return {"carry": leaves(self.carry), "steps": self.first_step + len(self.frames)}
@@ -103,3 +106,4 @@ class Tape(ABC):
         self.put(np.arange(self.lanes), map_carry(lambda _: next(saved), self.carry))
         self.first_step = state["steps"]
         self.frames = []
+        self._stacked = None

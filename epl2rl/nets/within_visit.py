@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from epl2rl.maths.either import ABSENT
 from epl2rl.maths.jit import Array, kernel
 from epl2rl.nets.dense import dense
 from epl2rl.nets.memory_policy import HIT, Held, MemoryPolicy, Recollection, Sight, with_rows
 from epl2rl.nets.step_attention import StepAttention
 
 LESIONS = ("no-read", "shuffle-values")
-ABSENT = np.float32(-1e9)  # the logit of what is not an entry
 
 
 class WithinVisit(MemoryPolicy):
@@ -95,7 +95,8 @@ class WithinVisit(MemoryPolicy):
             now=now[:, None],
             past=self._features[rows, :used],
             rarity=self._rarity[rows, :used],
-            bias=_by_age(self._preference, length, used)[:, None],
+            by_age=_by_age(self._preference, length, used)[:, None],
+            absent=ABSENT * (np.arange(used) >= length[:, None, None]),
         )
         context = np.zeros((len(lanes), self.held.context.shape[1]), np.float32)
         context[:, HIT] = length > 0
@@ -118,12 +119,12 @@ class WithinVisit(MemoryPolicy):
         attending = self._attention.on_tensors()
         features = self._attention.features(self._tensor(seen))
         by_age = attending.preference(self._tensor(np.arange(1 - steps, len(order))))
-        bias = by_age.unfold(0, len(order), 1).flip(1)  # of `age`, with a quick gradient
         value = attending.blend(
             now=features[:, -steps:],
             past=features,
             rarity=self._tensor(self._usual.rarity(seen)),
-            bias=bias + self._tensor(ABSENT * absent),
+            by_age=by_age.unfold(0, len(order), 1).flip(1),  # of `age`, with a quick gradient
+            absent=self._tensor(ABSENT * absent),
         )
         return Recollection((value * self._tensor(oldest[..., None] > 0)).transpose(0, 1), None)
 
@@ -132,7 +133,7 @@ class WithinVisit(MemoryPolicy):
 def _by_age(preference: Array, length: Array, used: int) -> Array:
     """The preference for each of a ring's first slots at the next step, [B, used]."""
     capacity = len(preference) - 1
-    bias = np.full((len(length), used), ABSENT)
+    bias = np.zeros((len(length), used), np.float32)
     for b in range(len(length)):
         following = length[b] % capacity
         for slot in range(min(length[b], used)):

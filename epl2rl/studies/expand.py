@@ -226,7 +226,7 @@ def _arms(study: Study, setting: Setting, grid: Table, folder: Path) -> dict[str
 
 def teacher_of(config: Config) -> str | None:
     """The arm whose reward this one loads, written as reward.load = "@ARM"."""
-    source = getattr(config.reward, "load", None) or ""
+    source = config.reward_source or ""
     return source[1:] if source.startswith("@") else None
 
 
@@ -259,6 +259,5 @@ def _seeded(config: Config, seed: int, study: str, out: Path, task: str) -> Conf
     names = {"name": f"{config.wandb.group} seed {seed}", "tags": (*config.wandb.tags, study)}
     changes: Table = {"seed": seed, "wandb": config.wandb.model_copy(update=names)}
     if (teacher := teacher_of(config)) is not None:
-        source = str(run_folder(out, task, teacher, seed).resolve())
-        changes["reward"] = config.reward.model_copy(update={"load": source})
+        config = config.with_reward_from(str(run_folder(out, task, teacher, seed).resolve()))
     return config.model_copy(update=changes | {"threads": config.threads or 1})

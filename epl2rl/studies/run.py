@@ -46,8 +46,7 @@ def prepare(
     trusted: bool,
     here: bool = True,
 ) -> tuple[Study, Path, list[Job]]:
-    if workers is not None and workers < 1:
-        raise InputError("--workers must be at least 1")
+    check_workers(workers)
     plan, path = read_study(source, seeds)
     folder = Path(out or Path("runs", path.stem))
     check_ours(folder, MANIFEST)
@@ -78,7 +77,7 @@ def study(
         write_text(folder / MANIFEST, to_json(listed := manifest(plan, jobs), indent=1))
         todo = [job for job in jobs if not is_done(job)]
         log.info("%s: %d runs, %d of them to do", folder, len(jobs), len(todo))
-        loads = [bool(getattr(job.config.reward, "load", None)) for job in todo]
+        loads = [bool(job.config.reward_source) for job in todo]
         waves = [[job for job, late in zip(todo, loads) if late == turn] for turn in (False, True)]
         count, started = len(jobs) - len(todo), perf_counter()
         for wave in filter(None, waves):  # those that load a reward wait for the others
@@ -95,6 +94,11 @@ def study(
         if written and jobs[0].config.wandb.mode != "disabled":
             _publish(plan, jobs[0].config, folder, written)
     return Outcome(folder, failures, written)
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise InputError("--workers must be at least 1")
 
 
 def check_launch(jobs: list[Job], plan: Study, launcher: Launcher, workers: int | None) -> None:

@@ -14,6 +14,7 @@ from epl2rl.tasks import Step
 from epl2rl.training.system import System
 
 EVERY = 17  # rollouts to each that is examined: a prime, so as not to keep step with epochs
+REPLAYED = 8  # lanes on which PPO's KL and clip fraction are measured
 SATURATED = 2.5  # beyond this, the slope of tanh is under 0.03
 
 
@@ -76,8 +77,9 @@ def _of_update(agent: ActorCritic) -> dict[str, float]:
     if isinstance(agent.policy, Gaussian):
         metrics["action_deviation"] = outputs[..., agent.policy.log_deviations].exp().mean()
     if agent.config.algorithm == "ppo":
+        lanes = np.arange(min(tape.lanes, REPLAYED))
         with tape.network.buffers_kept():
-            now = Outputs(agent.recurrent.replay(tape.record()), agent.heads)
-        after = agent.loss(now, batch)[1]
+            now = Outputs(agent.recurrent.replay(tape.record(), lanes), agent.heads)
+        after = agent.loss(now, batch.of(lanes))[1]
         metrics |= {name: after[name] for name in ("kl", "clip_fraction")}
     return numbers(metrics)

@@ -12,7 +12,6 @@ import pandas as pd
 import tomli_w
 
 from epl2rl.runs.files import check_ours, claimed, write_text
-from epl2rl.schema import InputError
 from epl2rl.studies.expand import Job
 from epl2rl.studies.formats import to_csv
 from epl2rl.studies.plan import Tune, read_study
@@ -21,6 +20,7 @@ from epl2rl.studies.run import (
     Overrides,
     Source,
     check_launch,
+    check_workers,
     launch,
     sigterm_as_interrupt,
 )
@@ -51,8 +51,7 @@ def tune(
     launcher: Launcher = "local",
 ) -> Tuning:
     """Search the ranges of a study's `[tune]` table, or go on with the search that is in `out`."""
-    if workers is not None and workers < 1:
-        raise InputError("--workers must be at least 1")
+    check_workers(workers)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     plan, path = read_study(source)
     folder = Path(out or Path("runs", f"{path.stem}-tuning"))
@@ -64,7 +63,7 @@ def tune(
     with claimed(folder, TRIALS), sigterm_as_interrupt():
         (folder / TRIALS).touch()
         teachers = {str(job.folder.resolve()): own for own in found for job in own.jobs}
-        taught = [own for own in found if _source(own.jobs[0]) in teachers]
+        taught = [own for own in found if own.jobs[0].config.reward_source in teachers]
         for wave in ([own for own in found if own not in taught], taught):
             wave = [own for own in wave if _has_its_reward(own, teachers)]
             while _round(wave, plan.tune, start):
@@ -78,17 +77,13 @@ def tune(
     return Tuning(folder / STUDY, _trials(found), _best(found), failures)
 
 
-def _source(job: Job) -> str | None:
-    return getattr(job.config.reward, "load", None)
-
-
 def _has_its_reward(search: Search, teachers: dict[str, Search]) -> bool:
     """An arm that loads another's reward is pointed at that arm's best trial."""
-    teacher = teachers.get(str(_source(search.jobs[0])))
+    teacher = teachers.get(str(search.jobs[0].config.reward_source))
     if teacher and teacher.best:
         for n, (job, trained) in enumerate(zip(search.jobs, teacher.best.jobs)):
-            reward = job.config.reward.model_copy(update={"load": str(trained.folder.resolve())})
-            search.jobs[n] = replace(job, config=job.config.model_copy(update={"reward": reward}))
+            config = job.config.with_reward_from(str(trained.folder.resolve()))
+            search.jobs[n] = replace(job, config=config)
     return not teacher or bool(teacher.best)
 
 

@@ -35,7 +35,7 @@ def searches(
     named = {jobs[0].named for jobs in by_arm.values()}
     for name in {*tune.arms, *tune.leave} - named:
         raise unknown("arm to tune or leave", name, named)
-    loaded = {getattr(job.config.reward, "load", None) for jobs in by_arm.values() for job in jobs}
+    loaded = {job.config.reward_source for jobs in by_arm.values() for job in jobs}
     found, used = [], set[str]()
     for (task, arm), jobs in by_arm.items():
         try:
