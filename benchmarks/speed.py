@@ -17,11 +17,13 @@ ON_A_CPU = [
     waits.images,
     waits.results,
     training.jax,
+    training.avx2,
     training.peers,
     training.cores,
     training.presets,
     training.sizes,
     parts.interfaces,
+    parts.corners,
     parts.memory,
 ]
 ON_A_CPU += [commands.commands, commands.scaling, commands.workers]

@@ -38,6 +38,7 @@ def test_a_step_reads_the_last_steps_of_its_own_visit_and_no_others():
     system = system_of("t-maze", T_MAZE, lanes=1, memory={"capacity": 3}, agent={"rollout": 20})
     attention = system.agent.recurrent.memory.module
     attention.by_age.data[:3] = torch.tensor([0.1, -0.1, 0.05])
+    attention.query.data.normal_(0, 0.3)
     attention.mean[:] = 0.1
     attention.variance[:] = 2
     system.collect()
@@ -50,7 +51,7 @@ def test_a_step_reads_the_last_steps_of_its_own_visit_and_no_others():
         if ages := min(t % 9, 3):
             past = features[t - ages : t].flip(0)
             by_age = 10 * attention.by_age[:ages]
-            logits = past @ (features[t] @ attention.query) + rarity[t - ages : t].flip(0)
+            logits = past @ (features[t] @ attention.query) / 32**0.5 + rarity[t - ages : t].flip(0)
             value = ((logits + by_age).softmax(0) - (-by_age).softmax(0)) @ past @ attention.value
             expected = (value - value.mean()) / (value.var(correction=0) + 1e-5).sqrt()
         np.testing.assert_allclose(recalled, expected.detach(), atol=1e-3)

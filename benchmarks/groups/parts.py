@@ -4,6 +4,8 @@ import tempfile
 from functools import partial
 
 from groups.timing import in_turn, timed
+from groups.training import train
+from groups.waits import DARK_ROOM
 
 
 def interfaces(repeats: int):
@@ -58,6 +60,34 @@ def interfaces(repeats: int):
         yield row("record a trace", run.record, steps=64_000)
         epl2rl.study("tabular", out=f"{folder}/study")
         yield row("report, 3 arms", partial(epl2rl.report, f"{folder}/study"))
+
+
+def corners(repeats: int):
+    """The default learner on Dark Room in Gymnasium, beside its evaluation."""
+    import epl2rl
+    from epl2rl.tasks.standard import DarkRoom
+
+    def play_alone(agent, env):
+        action = agent.begin(env.reset(seed=0)[0], "a task")
+        for _ in range(19):
+            action = agent.step(*env.step(action)[:2])
+        agent.end(*env.step(action)[:2])
+
+    def row(name, call, count, steps):
+        call()
+        (seconds,) = in_turn(repeats, partial(timed, call, count))
+        return name, f"{steps / seconds:,.0f}"
+
+    yield "Dark Room in Gymnasium", "steps/s"
+    for name, log_steps in (("training", None), ("training, diagnostics of every rollout", 1)):
+        (rate,) = in_turn(repeats, partial(train, "gym", DARK_ROOM | {"log_steps": log_steps}))
+        yield name, f"{rate:,.0f}"
+    with tempfile.TemporaryDirectory() as folder:
+        run = epl2rl.train("gym", DARK_ROOM, steps=10**4, out=folder, progress=False)
+        yield row("evaluation, 32 lanes", partial(run.evaluate, lanes=32), 2, 32 * 640)
+        yield row("a trace, 32 lanes", partial(run.record, lanes=32), 2, 32 * 640)
+        yield row("evaluation, one lane", partial(run.evaluate, lanes=1, epochs=8), 1, 8 * 640)
+        yield row("run.agent(), one lane", partial(play_alone, run.agent(), DarkRoom()), 200, 20)
 
 
 def memory(repeats: int):

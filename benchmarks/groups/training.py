@@ -1,6 +1,7 @@
 """Training rates: `steps_per_second` of the real loop, with logging and checkpoints."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -23,6 +24,13 @@ BARE_PPO = {
 }
 EPLSTM_TASKS = ["barcode", "class-bandits", "compositional", "contextual-choice", "two-step"]
 EPLSTM_TASKS += ["water-maze", "water-maze-7"]
+WITHOUT_AVX512 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 SIZES = {
     "lanes": [16, 160, 1024],
     "agent.hidden": [32, 256],
@@ -69,17 +77,26 @@ def script(name: str, *flags: object) -> float:
     return json.loads(subprocess.check_output(command))["steps_per_second"]
 
 
+def _against_jax(repeats: int, lanes: int, hidden: int) -> tuple[str, ...]:
+    peer = partial(script, "jax_barcode.py", "--lanes", lanes, "--hidden", hidden, "--seconds", 1)
+    own = partial(train, "barcode", {"lanes": lanes, "agent.hidden": hidden}, 1.5)
+    theirs, ours = in_turn(repeats, peer, own)
+    work = f"{lanes} lanes, {hidden} units"
+    return work, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.1f}x"
+
+
 def jax(repeats: int):
-    """For CPUs without AVX-512, see docs/speed.md."""
     yield "barcode", "JAX's steps/s", "our steps/s", "ratio"
     for lanes, hidden in product((64, 256, 1024), (32, 64, 256)):
-        peer = partial(
-            script, "jax_barcode.py", "--lanes", lanes, "--hidden", hidden, "--seconds", 1
-        )
-        own = partial(train, "barcode", {"lanes": lanes, "agent.hidden": hidden}, 1.5)
-        theirs, ours = in_turn(repeats, peer, own)
-        work = f"{lanes} lanes, {hidden} units"
-        yield work, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.1f}x"
+        yield _against_jax(repeats, lanes, hidden)
+
+
+def avx2(repeats: int):
+    """Both sides are told to leave AVX-512 alone, as on most laptops. It needs an x86 CPU."""
+    os.environ |= WITHOUT_AVX512
+    yield "barcode without AVX-512", "JAX's steps/s", "our steps/s", "ratio"
+    for lanes in (64, 256):
+        yield apart(_against_jax, repeats, lanes, 64)
 
 
 def peers(repeats: int):

@@ -18,6 +18,7 @@ from epl2rl.build.system import load_weights
 from epl2rl.config import Config
 from epl2rl.maths.jit import Array
 from epl2rl.memory import DND
+from epl2rl.nets.kernels import count_shards
 from epl2rl.nets.memory_policy import Sight
 from epl2rl.runs.checkpoint import read_checkpoint, write_checkpoint
 from epl2rl.runs.files import replacing
@@ -27,6 +28,8 @@ from epl2rl.tasks import Step, View
 from epl2rl.tasks.gym_task import GymTask
 from epl2rl.tasks.inputs import Inputs
 from epl2rl.tasks.stream import NOBODY
+from epl2rl.training.governor import Governor
+from epl2rl.training.threads import thread_count
 
 
 class BatchedAgent:
@@ -53,6 +56,7 @@ class BatchedAgent:
         self._recurrent = self._actor.recurrent
         self._recurrent.begin()  # which takes up the weights
         self._memory = self._recurrent.memory
+        self._governor = Governor(thread_count(config) if count_shards(lanes) > 1 else 1)
         self._names = Names(self._arena.cues.width)
         self._inputs = Inputs(spec, lanes)
         self._bootstraps = not getattr(config.task, "truncation_ends", False)
@@ -267,7 +271,7 @@ class BatchedAgent:
             if starting.size or self._memory.every_step:
                 self._memory.begin()
                 self._memory.read(Sight(inputs, self._cue, lanes, starting), t=0)
-            taken = self._recurrent.peek(inputs, lanes, fresh)
+            taken = self._governor(self._recurrent.peek, inputs, lanes, fresh)
             self._recurrent.tape.put(lanes, taken.carry)
             self._action[lanes] = self._actor.choose(taken.outputs, allowed)
         return self._translation.actions(self._action[lanes])

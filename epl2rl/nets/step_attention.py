@@ -16,7 +16,7 @@ USUAL_OVER = 50  # rollouts, by which it is judged how rare a step is
 
 
 class Attending(NamedTuple):
-    """An entry's logit is  now @ query @ entry + PACE * by_age[age] + by_rarity * its rarity."""
+    """Its logits are  now @ query @ entry / sqrt(F) + PACE * by_age[age] + by_rarity * rarity."""
 
     query: Either
     value: Either
@@ -35,7 +35,8 @@ class Attending(NamedTuple):
         A blend by the opposite preference for ages is taken away. That cancels what all entries
         share, beside which the part of any one is too small to learn from.
         """
-        logits = now @ self.query @ past.swapaxes(1, 2) + self.by_rarity * rarity[:, None]
+        query = now @ self.query * len(self.query) ** -0.5
+        logits = query @ past.swapaxes(1, 2) + self.by_rarity * rarity[:, None]
         weights = softmax(logits + by_age + absent) - softmax(absent - by_age)
         value = weights @ past @ self.value
         centred = value - value.mean(-1)[..., None]
