@@ -9,13 +9,13 @@ import argparse
 import platform
 import resource
 
-from groups import commands, parts, training, waits
+from groups import commands, parts, results, training, waits
 from groups.timing import apart, gigabytes
 
 ON_A_CPU = [
     waits.learner,
     waits.images,
-    waits.results,
+    results.results,
     training.jax,
     training.avx2,
     training.peers,
@@ -27,7 +27,7 @@ ON_A_CPU = [
     parts.memory,
 ]
 ON_A_CPU += [commands.commands, commands.scaling, commands.workers]
-GROUPS = {group.__name__: group for group in (*ON_A_CPU, training.devices)}
+GROUPS = {group.__name__: group for group in (*ON_A_CPU, training.devices, results.search)}
 
 
 def show(name: str, repeats: int) -> None:

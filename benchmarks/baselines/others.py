@@ -86,39 +86,6 @@ def sb3_pictures(config: dict) -> float:
     return _timed_learning(model, 2 * batch)
 
 
-TUNED_PPO = {"n_steps": 64, "batch_size": 512, "n_epochs": 4, "learning_rate": 0.003, "gamma": 0.9}
-
-
-def sb3_seconds_to(env: str, level: float, seed: int, most: float = 300, **settings) -> float:
-    """RecurrentPPO's seconds until its last 32 episodes return `level`; at `most` so many."""
-    from sb3_contrib import RecurrentPPO
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import VecNormalize
-
-    envs = make_vec_env(lambda: gym.make(env), 32)
-    if isinstance(envs.observation_space, gym.spaces.Box):
-        envs = VecNormalize(envs)
-    else:
-        envs = VecNormalize(envs, norm_obs=False)
-    network = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
-    model = RecurrentPPO(
-        "MlpLstmPolicy",
-        envs,
-        policy_kwargs=network | {"net_arch": [64]},
-        stats_window_size=32,
-        seed=seed,
-        **TUNED_PPO | settings,
-    )
-    started = time.perf_counter()
-
-    def goes_on(*_) -> bool:
-        returns = [episode["r"] for episode in model.ep_info_buffer]
-        return sum(returns) < 32 * level and time.perf_counter() - started < most
-
-    model.learn(10**9, callback=goes_on)
-    return time.perf_counter() - started
-
-
 def python_q_learning(config, steps: int = 300_000) -> float:
     """One Q-learner on lists, with random tie-breaking as ours has."""
     moves = config.task.grid.moves().tolist()

@@ -3,7 +3,6 @@
 import resource
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from functools import partial
 from statistics import median
@@ -15,8 +14,6 @@ STANDARD = "epl2rl.tasks.standard:"
 DARK_ROOM = {"task.env": STANDARD + "DarkRoom", "task.episodes": 2}
 CHEETAH = {"task.env": STANDARD + "CheetahDirection"}
 PICTURES = {"task.env": "groups.environments:Pictures", "agent.hidden": 256, "agent.encoder": 512}
-POPGYM = ("RepeatPreviousEasy", "PositionOnlyCartPoleEasy")
-LEVEL = 0.9
 
 
 @contextmanager
@@ -73,26 +70,3 @@ def images(repeats: int):
     for name, call in runs.items():
         rates, peaks = zip(*(apart(_with_peak, *call) for _ in range(repeats)))
         yield name, f"{median(rates):,.0f}", max(peaks)
-
-
-def _seconds_to_level(env: str, seed: int) -> float:
-    import epl2rl
-    from epl2rl.studies.gather import time_to_reach
-
-    own = {"task": {"env": env, "recurrence": "never"}, "agent.core": "lstm", "log_steps": 1}
-    with tempfile.TemporaryDirectory() as folder:
-        run = epl2rl.train("gym", own, seed=seed, out=folder, progress=False, until=0.6)
-        reached = time_to_reach(run.metrics, "return", LEVEL)
-    return reached["seconds_to_threshold"] if reached["reached_threshold"] else float("inf")
-
-
-def results(repeats: int):
-    """Seconds until the episodes of a rollout return 0.9; the median of seeds from 0."""
-    from baselines import others
-
-    yield "POPGym", "RecurrentPPO's seconds", "our seconds", "ratio"
-    for name in POPGYM:
-        env = f"popgym:popgym-{name}-v0"
-        theirs = median(others.sb3_seconds_to(env, LEVEL, seed) for seed in range(repeats))
-        ours = median(_seconds_to_level(env, seed) for seed in range(repeats))
-        yield name, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}x"
