@@ -56,7 +56,7 @@ def commands(repeats: int):
 
     shown = {"train_seconds": 1, "regret": 3}
     yield "command", "seconds", "to the first metrics", "peak memory", *shown
-    for line in ("--help", "train", "train barcode", "train barcode --steps 12.8e6"):
+    for line in ("--help", "train", "train barcode", "train barcode --steps 14e6"):
         yield row(f"epl2rl {line}", run(line))
     with tempfile.TemporaryDirectory() as empty:
         yield row("epl2rl train, no kernels cached", run("train", NUMBA_CACHE_DIR=empty))
