@@ -48,3 +48,19 @@ def test_an_agent_trained_on_bytes_plays_in_a_loop_of_ones_own():
     agent, env = run.agent(greedy=True), Lamp()
     for seed in range(6):
         assert agent.begin(env.reset(seed=seed)[0], cue=str(seed)) == env.side
+
+
+def test_inputs_stacked_as_they_come_learn_the_same(monkeypatch):
+    def weights():
+        system = system_of("gym", SMALL)
+        for _ in range(3):
+            system.update(system.collect(), 0.0)
+        inputs = system.recurrent.tape.record().frames.inputs
+        return system.weights(), np.shares_memory(inputs, system.recurrent.tape.frames[0].inputs)
+
+    apart, shared = weights()
+    assert not shared
+    monkeypatch.setattr("epl2rl.nets.fused.LARGE", 0)
+    stacked, shared = weights()
+    assert shared
+    np.testing.assert_equal(stacked, apart)

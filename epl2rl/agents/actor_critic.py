@@ -11,7 +11,6 @@ from epl2rl.agents.actor_critic_config import ActorCriticConfig
 from epl2rl.agents.agent import Agent
 from epl2rl.agents.entropy_floor import EntropyFloor
 from epl2rl.agents.losses import (
-    FORBIDDEN,
     ActorCriticLoss,
     Batch,
     Heads,
@@ -22,6 +21,7 @@ from epl2rl.agents.losses import (
     numbers,
 )
 from epl2rl.agents.targets import Critic, one_advantage
+from epl2rl.maths.either import ABSENT
 from epl2rl.maths.jit import Array
 from epl2rl.maths.policies import Categorical, Gaussian, Policy
 from epl2rl.maths.schedule import second_half_decay
@@ -102,7 +102,7 @@ class ActorCritic(Agent):
 
     def choose(self, outputs: Array, mask: Array | None = None) -> Array:
         if mask is not None:
-            outputs = np.where(mask, outputs[:, self.heads.policy], FORBIDDEN)
+            outputs = np.where(mask, outputs[:, self.heads.policy], ABSENT)
         return self.policy.mode(outputs) if self.greedy else self.policy.sample(outputs, self.rng)
 
     def remember(self, step: Step) -> None:

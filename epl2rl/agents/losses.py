@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from epl2rl.maths.either import ABSENT
 from epl2rl.maths.jit import Array
 from epl2rl.maths.policies import Categorical, Policy
 from epl2rl.nets.network import Unrolled
@@ -18,7 +19,6 @@ from epl2rl.tasks import Spec
 from epl2rl.tasks.inputs import Columns
 
 MAX_LOG_RATIO = 20.0
-FORBIDDEN = np.float32(-1e9)  # the logit of an action that a mask rules out
 
 
 class Heads(NamedTuple):
@@ -92,7 +92,7 @@ class ActorCriticLoss:
     def judge(self, outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """The log-probability of each action, and the entropy, among those that were allowed."""
         if batch.mask is not None:
-            outputs = torch.where(batch.mask, outputs[..., : self.policy.width], float(FORBIDDEN))
+            outputs = torch.where(batch.mask, outputs[..., : self.policy.width], float(ABSENT))
         return self.policy.judge(outputs, batch.action)
 
     def greatest_entropy(self, batch: Batch) -> float:
@@ -129,7 +129,7 @@ class ActorCriticLoss:
         rows = outputs.unrolled.outputs.detach().numpy().reshape(-1, shape[2])
         if batch.mask is not None:
             rows = rows.copy()
-            rows[:, outputs.heads.policy][~batch.mask.numpy().reshape(len(rows), -1)] = FORBIDDEN
+            rows[:, outputs.heads.policy][~batch.mask.numpy().reshape(len(rows), -1)] = ABSENT
         action = batch.action.numpy()
         weight = batch.advantage.numpy().ravel()
         if self.clip is not None:

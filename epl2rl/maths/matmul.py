@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from epl2rl.maths.jit import Array, cpu_has, typed_kernel
 
 # Floats in a register, and registers across a tile: AVX2 has half as many as AVX-512 and NEON.
-WIDTH, ACROSS = (16, 4) if cpu_has("avx512f") else (8, 2) if cpu_has("avx") else (4, 4)
+WIDTH, ACROSS = (16, 4) if cpu_has("avx512f") else (8, 3) if cpu_has("avx") else (4, 4)
 
 
 def _tile(rows: int, across: int, masked: bool) -> Any:
@@ -81,7 +81,9 @@ def _tile(rows: int, across: int, masked: bool) -> Any:
     return tile
 
 
-_wide_tile, _edge_tile = _tile(4, ACROSS, masked=False), _tile(8, 1, masked=True)
+_wide_tile = _tile(4, ACROSS, masked=False)
+_narrow_tile = _tile(8, 1, masked=False)
+_edge_tile = _tile(8, 1, masked=True)  # without AVX-512, masks are slow
 _MATRIX = types.float32[:, :]
 
 
@@ -95,4 +97,7 @@ def matmul(a: Array, b: Array, c: Array, add: bool) -> None:
             _wide_tile(a, b, c, i, j, add)
     for j in range(whole, width, WIDTH):
         for i in range(0, height, 8):
-            _edge_tile(a, b, c, i, j, add)
+            if j + WIDTH <= width:
+                _narrow_tile(a, b, c, i, j, add)
+            else:
+                _edge_tile(a, b, c, i, j, add)

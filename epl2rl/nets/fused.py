@@ -16,6 +16,7 @@ from epl2rl.nets.network import Ends, Frame, Network, Unrolled
 from epl2rl.nets.tape import Latest, Peek, Record, Tape
 
 NOTHING = np.zeros((0, 0, 0), np.float32)  # in place of a gradient that is not there, or wanted
+LARGE = 1 << 24  # bytes of a rollout's inputs, past which they are stacked as they come
 
 
 def _aligned(*shape: int) -> Array:
@@ -157,10 +158,12 @@ class FusedTape(Tape):
         if self._has_top:
             self._outputs = _aligned(steps, lanes, network.head.shape[1])
         self._ends = Ends(network)
+        self._large_inputs: Array | None = None
         self.carry = self._acting.kept.h[0], self._acting.kept.c[0]
 
     def begin(self) -> None:
         super().begin()
+        self._large_inputs = None
         kept = self._acting.kept
         kept.h[0], kept.c[0] = self.carry
         self.carry = kept.h[0], kept.c[0]
@@ -174,6 +177,11 @@ class FusedTape(Tape):
         outputs = self._step(kept, frame, t)
         if self._has_top:
             self._outputs[t] = outputs
+        if t == 0 and frame.inputs.nbytes * len(kept.fresh) > LARGE:
+            self._large_inputs = np.empty((len(kept.fresh), *frame.inputs.shape), np.float32)
+        if self._large_inputs is not None:
+            self._large_inputs[t] = frame.inputs
+            frame = frame._replace(inputs=self._large_inputs[t])
         self.frames.append(frame)
         self.carry = kept.h[t + 1], kept.c[t + 1]
         return outputs
@@ -220,10 +228,15 @@ class FusedTape(Tape):
         kept = self._acting.kept
         return super().record()._replace(start=(kept.h[0].copy(), kept.c[0].copy()))
 
+    def _stacked_inputs(self) -> Array:
+        if self._large_inputs is None:
+            return super()._stacked_inputs()
+        return self._large_inputs[: len(self.frames)]
+
     def unroll(self, recalled: Tensor | None = None) -> Unrolled:
         x = None
         if self._encoder is not None:
-            x = self.network.encode(np.array([frame.inputs for frame in self.frames]))
+            x = self.network.encode(self._stacked_inputs())
         return self._acting.with_gradients(len(self.frames), x, recalled)
 
     def replay(self, record: Record, lanes: Array, recalled: Tensor | None = None) -> Unrolled:

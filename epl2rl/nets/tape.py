@@ -10,8 +10,6 @@ from epl2rl.maths.jit import Array
 from epl2rl.nets.cores import Carry, leaves, map_carry
 from epl2rl.nets.network import Frame, Network, Unrolled
 
-LARGE = 1 << 24  # bytes
-
 
 class Record(NamedTuple):
     """Enough to run a rollout again."""
@@ -93,10 +91,12 @@ class Tape(ABC):
 
     def record(self) -> Record:
         if self._stacked is None or len(self._stacked.fresh) < len(self.frames):
-            self._stacked = Frame(*(np.array(part) for part in zip(*self.frames)))
-            if self._stacked.inputs.nbytes > LARGE:  # so that they are not held twice
-                self.frames = [Frame._make(parts) for parts in zip(*self._stacked)]
+            _, *others = zip(*self.frames)
+            self._stacked = Frame(self._stacked_inputs(), *map(np.array, others))
         return Record(self._stacked, self._start, self.first_step)
+
+    def _stacked_inputs(self) -> Array:
+        return np.array([frame.inputs for frame in self.frames])
 
     def state_dict(self) -> dict[str, object]:
         return {"carry": leaves(self.carry), "steps": self.first_step + len(self.frames)}
