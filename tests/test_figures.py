@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import epl2rl
 from epl2rl.runs.files import to_json
 from epl2rl.sources import to_toml
+from epl2rl.studies.drawing import band, spread_out
 from epl2rl.studies.expand import expand
-from epl2rl.studies.gather import manifest
+from epl2rl.studies.gather import Arm, manifest, references_of
+from epl2rl.studies.names import Names
 from epl2rl.studies.plan import read_study
 
 GRID = """
@@ -104,6 +107,23 @@ def test_a_study_sets_labels_size_and_lines_and_an_arm_keeps_its_colour():
         assert b"/Type3" not in path.read_bytes() and b"/CIDFontType2" in path.read_bytes()
     with pytest.raises(epl2rl.InputError, match="would both be 'epL2RL'"):
         reported(PAPER.replace("{ eplstm =", '{ lstm = "epL2RL", eplstm ='))
+
+
+def test_an_interval_near_zero_does_not_stretch_a_logarithmic_axis():
+    axes = Figure().subplots()
+    table = pd.DataFrame([[8, 9, 21], [10, 14, 22], [900, 1000, 1100]], dtype=float)
+    band(axes, table, "arm", {"color": "red"}, seeds=False)
+    spread_out(axes.yaxis, [np.ravel(table)])
+    assert axes.get_yscale() == "log" and axes.get_ylim()[0] == 4
+
+
+def test_a_reference_is_named_briefly_by_the_labels_of_its_arms():
+    arms = [
+        Arm(name, results={0: {"references": {"random": {"return": earned}}}})
+        for name, earned in zip("abcde", (1, 1, 1, 2, 2))
+    ]
+    found = references_of(arms, Names({"a": "Ours", "random": "chance"}))
+    assert [arm.name for arm, _ in found] == ["chance for Ours and 2 others", "chance for d, e"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

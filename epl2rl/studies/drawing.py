@@ -105,7 +105,10 @@ def spread_out(axis: Axis, series: Iterable[Any]) -> None:
     """Go logarithmic for positive numbers that span so much that most are squeezed together."""
     values = np.concatenate([[], *series])
     if len(values) and 0 < 25 * values.min() < values.max():
-        axis.axes.set(**{"xscale" if isinstance(axis, XAxis) else "yscale": "log"})
+        name = "x" if isinstance(axis, XAxis) else "y"
+        axis.axes.set(**{f"{name}scale": "log"})
+        if axis.get_view_interval()[0] < values.min() / 2:  # an interval comes close to zero
+            axis.axes.set(**{f"{name}lim": (values.min() / 2, None)})
         axis.set_major_locator(
             LogLocator(subs=(1,) if values.max() > 1e3 * values.min() else (1, 3))
         )

@@ -138,14 +138,13 @@ class Artist:
 
     def _references(self, arms: list[Arm], curves: Curves, axes: Axes) -> None:
         """One that is not every arm's takes the colour of the first arm that it is for."""
-        references = references_of(arms)
+        references = references_of(arms, self._names)
         leaders = [group[0].name for _, group in references]
         for n, ((reference, _), leader) in enumerate(zip(references, leaders)):
             shade = self._style.colour(leader) if len(set(leaders)) > 1 else "0.45"
-            name = self._names.label(reference.name)
             stroke = drawing.reference_stroke(leaders[:n].count(leader), shade)
             mean = pd.concat(curves(reference), axis=1).mean(axis=1)
-            axes.plot(mean, label=name, gid=name, **stroke)
+            axes.plot(mean, label=reference.name, gid=reference.name, **stroke)
 
     def _learning(self) -> Page | None:
         if self._comparison.per_lane:

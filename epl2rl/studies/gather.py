@@ -106,10 +106,10 @@ class Comparison:
         return next(iter(next(iter(self.arms.values())).results.values()))
 
 
-def references_of(arms: Sequence[Arm]) -> list[tuple[Arm, list[Arm]]]:
+def references_of(arms: Sequence[Arm], names: Names) -> list[tuple[Arm, list[Arm]]]:
     """Each reference policy as an arm, once for every group of arms that met the same tasks.
 
-    Where there are several groups, a reference's name says which one it is for.
+    Its name is the one to show. Where there are several groups, that says which one it is for.
     """
     groups: list[list[Arm]] = []
     for arm in arms:
@@ -122,11 +122,17 @@ def references_of(arms: Sequence[Arm]) -> list[tuple[Arm, list[Arm]]]:
     found = []
     for group in groups:
         by_seed = {seed: own for arm in group for seed, own in arm.references.items()}
-        suffix = f" for {', '.join(arm.name for arm in group)}" if len(groups) > 1 else ""
+        suffix = (
+            f" for {_briefly([names.arm(arm.name) for arm in group])}" if len(groups) > 1 else ""
+        )
         for policy in next(iter(by_seed.values())):
             results = {seed: own[policy] for seed, own in by_seed.items()}
-            found.append((Arm(policy + suffix, results=results), group))
+            found.append((Arm(names.label(policy) + suffix, results=results), group))
     return found
+
+
+def _briefly(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} others"
 
 
 def _same_references(one: Arm, other: Arm) -> bool:

@@ -62,10 +62,10 @@ def means_table(comparison: Comparison, summary: pd.DataFrame) -> pd.DataFrame:
     cells: list[tuple[Any, Any, Any]] = [
         ((names.arm(str(r.arm)), counts[r.arm]), r.metric, r) for r in own.itertuples()
     ]
-    for reference, _ in references_of(list(comparison.arms.values())):
+    for reference, _ in references_of(list(comparison.arms.values()), names):
         for metric in precision:
             if len(scores := reference.scores(metric)):
-                key = f"({names.label(reference.name)})", len(scores)
+                key = f"({reference.name})", len(scores)
                 cells.append((key, metric, estimate(scores)))
     rows = [(key, names.metric(m), precision[m].interval(row)) for key, m, row in cells]
     for name, figures in comparison.published.items():
