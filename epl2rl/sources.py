@@ -1,6 +1,7 @@
 """Where a config comes from: defaults, then a preset or file, then overrides."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -42,7 +43,14 @@ def read_toml(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"is over the limit of {MAX_BYTES:,} bytes")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        if not text.strip():
+            raise InputError("is empty")
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = text.split("\n")[int(line[1]) - 1] if line else text.strip().split("\n")[-1]
+        raise InputError(f"{path}: {error}: {quoted[:200]!r}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (OSError, ValueError, RecursionError) as error:

@@ -128,6 +128,8 @@ def test_flags_beat_the_file_which_beats_its_base_however_it_was_saved():
     for content, cause in (
         (text.encode("utf-16"), "UTF-8"),
         (b"lanes = ", "mine.toml"),
+        (b" \n", "is empty"),
+        ("seed = 1\nlanes =\N{NO-BREAK SPACE}4\n".encode(), r"line 2.*'lanes =\\xa04'"),
         (b'base = "mine.toml"', "own base"),
     ):
         Path("mine.toml").write_bytes(content)

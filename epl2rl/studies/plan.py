@@ -132,6 +132,6 @@ def read_study(source: str | Path, seeds: Sequence[Any] | None = None) -> tuple[
     if study.tune and (used := set(study.seeds) & set(study.tune.seeds)):
         raise InputError(f"seed {used.pop()} is one of tune.seeds, so it cannot be reported")
     labels = flat(study.labels)
-    if not all(isinstance(label, str) for label in labels.values()):
-        raise InputError("labels: each is a text")
+    if not all(isinstance(label, str) and label.strip() for label in labels.values()):
+        raise InputError("labels: each is a text that is not empty")
     return study.model_copy(update={"labels": labels}), path
