@@ -274,3 +274,17 @@ def test_a_threshold_adds_its_metrics_or_says_why_not(caplog, launched):
     assert summary.set_index("metric")["mean"]["reached_threshold"] == 1
     epl2rl.study(write(text.replace('= "regret"', '= "regrte"')), out="out", seeds=[0])
     assert "threshold.metric is 'regrte'" in caplog.text
+
+
+def test_a_star_evaluates_every_arm_unless_it_has_its_own():
+    text = """
+    arms = { a = {}, b = {} }
+    lesions."*" = ["no-read"]
+    evaluations.b.noisy.task.cue_noise = 0.2
+    evaluations."*".noisy.task.cue_noise = 0.5
+    """
+    jobs = expand(*read_study(write(BASE + text)), Path("out"), {})
+    assert {job.arm: job.evaluations for job in jobs} == {
+        arm: {"no-read": {"lesion": "no-read"}, "noisy": {"task": {"cue_noise": noise}}}
+        for arm, noise in (("a", 0.5), ("b", 0.2))
+    }

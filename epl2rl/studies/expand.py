@@ -24,6 +24,7 @@ from epl2rl.studies.names import Names
 from epl2rl.studies.plan import Setting, Study
 
 MAX_RUNS = 100_000
+EVERY_ARM = "*"  # among lesions and evaluations, where an arm's own of that name comes first
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def expand(
         base = load(named_base, trusted, path.parent) if named_base else {}
         common = [nested(table, path.parent) for table in (study.config, setting.config)]
         arms = _arms(study, setting, grids[task], path.parent)
-        evaluations = _evaluations(study, setting)
+        evaluations = _evaluations(study, setting, list(arms))
         _check_names(study, list(arms), evaluations)
         configs = {}
         tuned = study.tuned | setting.tuned
@@ -148,17 +149,22 @@ class Effects:
                 raise InputError(f"{origin}: {refusal(field, str(reasons[0]))}")
 
 
-def _evaluations(study: Study, setting: Setting) -> dict[str, dict[str, Table]]:
+def _evaluations(study: Study, setting: Setting, arms: list[str]) -> dict[str, dict[str, Table]]:
     """By arm and name."""
-    result = {
-        arm: {lesion: {"lesion": lesion} for lesion in lesions}
+    given = [
+        (arm, lesion, {"lesion": lesion})
         for arm, lesions in (study.lesions | setting.lesions).items()
-    }
+        for lesion in lesions
+    ]
     for arm, named in (study.evaluations | setting.evaluations).items():
         for name, asked in named.items():
             if name.partition(":")[0] in LESIONS:
                 raise InputError(f"evaluations: {name!r} is a lesion's name; choose another")
-            result.setdefault(arm, {})[name] = nested(asked)
+            given.append((arm, name, nested(asked)))
+    result: dict[str, dict[str, Table]] = {}
+    for arm, name, asked in sorted(given, key=lambda entry: entry[0] != EVERY_ARM):
+        for own in arms if arm == EVERY_ARM else [arm]:
+            result.setdefault(own, {})[name] = asked
     return result
 
 

@@ -84,7 +84,7 @@ class Setting(Section):
     grid: Table = Field(default_factory=dict)
     """Lists of values by field. Every combination is an arm, within each named arm if any."""
     lesions: dict[str, list[str]] = Field(default_factory=dict)
-    """Lesions to evaluate, by arm."""
+    """Lesions to evaluate, by arm; "*" is every arm."""
     evaluations: dict[str, dict[str, Table]] = Field(default_factory=dict)
     """More evaluations by arm and name: overrides of task and memory, `greedy`, a `lesion`."""
     metrics: list[str] = Field(default_factory=list)

@@ -99,6 +99,7 @@ def _round(wave: list[Search], tune: Tune, start: Launch) -> bool:
         }
         causes = {}
         if todo := [job for job in asked.values() if not has_reached(job)]:
+            log.info("Training %d runs to %.0f%% of their steps", len(todo), 100 * (share or 1))
             with closing(start(todo)) as endings:
                 causes = {job.folder: cause for job, cause in endings if cause}
         for search, trial in running:
