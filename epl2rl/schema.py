@@ -15,6 +15,11 @@ from pydantic import (
 )
 
 S = TypeVar("S", bound="Section")
+IN_TOML = {  # pydantic's errors that name Python's types
+    "tuple_type": "should be a list, as in [1, 2]",
+    "list_type": "should be a list, as in [1, 2]",
+    "dict_type": "should be a table, as in { name = value }",
+}
 
 
 class Section(BaseModel):
@@ -70,7 +75,7 @@ def validate(section: type[S], table: dict[str, Any], prefix: tuple[str, ...] = 
         errors = error.errors()
         first = next((e for e in errors if e["type"] != "missing"), errors[0])
         where = ".".join(map(str, (*prefix, *first["loc"])))
-        text = first["msg"].removeprefix("Value error, ")
+        text = IN_TOML.get(first["type"]) or first["msg"].removeprefix("Value error, ")
         if first["type"] not in ("value_error", "missing"):
             text += f"; got {first['input']!r:.60}"
         raise InputError(f"{where}: {text}" if where else text) from None
@@ -87,6 +92,13 @@ class RunError(RuntimeError):
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
     """An error that suggests the nearest valid name, or else lists them all."""
     names = list(valid)
-    close = get_close_matches(name, names, n=1, cutoff=0.7)
+    close = [own for own in names if "_" in own and _initials(own) == name]
+    close += get_close_matches(name, names, n=1, cutoff=0.7)
     advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
     return InputError(f"unknown {what} {name!r}; {advice}")
+
+
+def _initials(name: str) -> str:
+    """agent.learning_rate gives agent.lr."""
+    section, dot, field = name.rpartition(".")
+    return section + dot + "".join(word[:1] for word in field.split("_"))

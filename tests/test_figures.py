@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,37 @@ def test_the_tables_compile():
     )
     said = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], text=True)
     assert "Overfull" not in said
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("{ eplstm =", "{ eplstn =", "'eplstn'; did you mean 'eplstm'"),
+        ("no-read =", "no_read =", "did you mean 'no-read'"),
+        ('eplstm = "epL2RL"', "eplstm = 1", "'eplstm' must be a text"),
+        ("optimal = { regret_repeat", "optimal = { retrun", "'optimal'.*did you mean 'return'"),
+        ("{ regret_repeat = 0.1 }", "0.1", "should be a table"),
+        ("[3.3, 2.4]", "[85, 60]", "inches"),
+        ("[3.3, 2.4]", "3.3", "should be a list"),
+    ],
+)
+def test_a_slip_in_labels_lines_or_size_is_named_before_any_run(right, wrong, cause):
+    with pytest.raises(epl2rl.InputError, match=cause):
+        reported(PAPER.replace(right, wrong))
+
+
+def test_text_neither_collides_nor_leaves_a_narrow_page():
+    narrow = PAPER.replace("font_size = 7", "font_size = 9").split("[tasks")[0]
+    narrow = narrow.replace('["regret_repeat"]', '["regret_repeat", "regret@1"]')
+    plots = reported(narrow + "arms = { eplstm = {}, lstm.agent.core = 'lstm' }").plots
+    assert len(plots["lesions"].legends[0].get_texts()) == 3
+    for page in plots.values():
+        with page.styled():
+            page.draw_without_rendering()
+        texts = [axes.xaxis.label for axes in page.axes]
+        for axes in page.axes:
+            low, high = axes.get_xlim()
+            texts += [x for x in axes.get_xticklabels() if low <= x.get_position()[0] <= high]
+        boxes = [text.get_window_extent() for text in texts]
+        assert all(page.bbox.contains(*box.min) and page.bbox.contains(*box.max) for box in boxes)
+        assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))

@@ -2,7 +2,9 @@ import csv
 import json
 import os
 import shutil
+import signal
 import subprocess
+import time
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -288,3 +290,18 @@ def test_a_star_evaluates_every_arm_unless_it_has_its_own():
         arm: {"no-read": {"lesion": "no-read"}, "noisy": {"task": {"cue_noise": noise}}}
         for arm, noise in (("a", 0.5), ("b", 0.2))
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gap", [0.002, 0.3])
+def test_a_study_stops_on_two_interrupts(gap):
+    write(BASE.replace("4000", "4_000_000") + "arms.a = {}")
+    with start("study", "study.toml", "--out=out", "--workers=2") as process:
+        wait_for(lambda: len(list(Path("out").rglob("metrics.jsonl"))) == 2, process)
+        for _ in range(2):
+            process.send_signal(signal.SIGINT)
+            time.sleep(gap)
+        try:
+            assert process.wait(60) in (130, -signal.SIGINT)
+        finally:
+            process.kill()

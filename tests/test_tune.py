@@ -116,3 +116,24 @@ def test_bad_ranges_are_refused_before_any_work(text, cause):
     with pytest.raises(epl2rl.InputError, match=cause):
         epl2rl.tune(write(BASE + text), out="out")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ('"regret"', '"regrte"', "did you mean 'regret'"),
+        ("low = 1e-5, high = 0.1", "min = 1e-5, max = 0.1", "choose from low, high"),
+        ("ranges.agent.learning_rate", "ranges.agent.lr", "did you mean 'agent.learning_rate'"),
+    ],
+)
+def test_a_slip_is_named_before_any_run(right, wrong, cause, launched):
+    with pytest.raises(epl2rl.InputError, match=cause):
+        epl2rl.tune(write(BASE + RATES.replace(right, wrong)), out="out")
+    assert not launched
+
+
+def test_regret_is_refused_at_once_where_no_optimum_is_known(launched):
+    text = 'base = "gym"\nconfig.task.env = "CartPole-v1"\n' + RATES
+    with pytest.raises(epl2rl.InputError, match=r"needs task\.optimum"):
+        epl2rl.tune(write(text), out="out")
+    assert not launched

@@ -29,6 +29,7 @@ STYLE: Any = {
     "ps.fonttype": 42,
 }
 _styling = threading.RLock()  # matplotlib has one style for the whole process
+LEAST_PIXELS = 720  # across a file
 DASHES = [":", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1))]
 
 
@@ -53,9 +54,10 @@ class Page(Figure):
 
     def write(self, path: Path, kinds: Sequence[str] = ("png",)) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        dpi = max(STYLE["savefig.dpi"], LEAST_PIXELS / self.get_figwidth())
         for kind in kinds:
             with replacing(path.with_suffix(f".{kind}")) as file:
-                self.savefig(file, format=kind)
+                self.savefig(file, format=kind, dpi=dpi)
 
     def _repr_png_(self) -> bytes:
         self.savefig(picture := BytesIO(), format="png")

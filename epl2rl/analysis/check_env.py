@@ -31,7 +31,7 @@ def check_env(env: str, overrides: Mapping[str, Any] | None = None) -> dict[str,
         noisy = probe.has_noise()
         starts = probe.first_observations(as_cues=False)
 
-    deterministic = "yes, so runs resume exactly"
+    deterministic = "yes, given its seeds, so runs resume exactly"
     noise = "fresh on each visit" if noisy else "none: a visit to a task replays it exactly"
     if shared:
         deterministic = "no, so runs will not resume exactly: it draws on a global generator"

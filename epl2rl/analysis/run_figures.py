@@ -112,7 +112,11 @@ def _maps(layout: Layout, maps: dict[str, Any], kind: str, path: Path) -> None:
             image = draw_grid(axes, layout, values[row, stage], vmax=top, **style)
             mark_cell(axes, layout, maps["best_cell"])
             axes.set_facecolor("0.75")  # never entered
-            axes.set(title=f"quarter {stage + 1}" * (not row), ylabel=VISITS[row] * (not stage))
+            axes.set(
+                title=f"quarter {stage + 1} of a visit" * (not row),
+                ylabel=VISITS[row] * (not stage),
+            )
         what = "mean intrinsic reward on entering" if kind == "bonus" else "share of steps"
-        image.figure.suptitle(f"{what}, in visits where the starred cell pays best at the start")
+        when = "in visits where the starred cell pays best at the start"
+        image.figure.suptitle(f"{what}, {when} (grey: never entered)")
         image.figure.colorbar(image, ax=panels, shrink=0.8)

@@ -33,7 +33,7 @@ def parse_flags(words: Sequence[str], own: Container[str]) -> tuple[list[str], d
             continue
         if not equals:
             if not left or left[0].startswith("--"):
-                raise InputError(f"{flag} needs a value, as in {flag}=VALUE")
+                raise InputError(f"{flag} needs a value, or is no option of this command")
             text = left.pop(0)
         name, value = flag[2:].replace("-", "_"), parse_value(text)
         if ".options." in name:  # these have no declared type

@@ -49,6 +49,8 @@ def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     name = "regret" if "regret" in first else "return"
     curves = zip(*(scores[f"{name}_by_exposure"][:MOST_EXPOSURES] for scores in columns.values()))
     rows = [[n, *(_number(x) for x in row)] for n, row in enumerate(curves)]
+    for row, visits in zip(rows, first.get("visits_by_exposure", ())):
+        row.append(f"{visits:,.0f}")
     means = {"all": name, "first return": "return_first", "repeat return": "return_repeat"}
     if name != "return":
         means["mean return"] = "return"
@@ -59,7 +61,8 @@ def print_scores(columns: dict[str, dict[str, Any]]) -> None:
     over = "over independent learners" if "per_lane" in first else "in evaluation"
     if "evaluated_on" in first:
         over = f"on {first['evaluated_on']}"
-    print_rows(f"{name.capitalize()} per visit {over}", ["exposure", *columns], rows, "right")
+    header = ["exposure", *columns, "visits"]
+    print_rows(f"{name.capitalize()} per visit {over}", header, rows, "right")
 
 
 def print_report(report: "Report") -> None:

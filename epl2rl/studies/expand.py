@@ -20,6 +20,7 @@ from epl2rl.memory.lesions import LESIONS, Lesion
 from epl2rl.run import evaluation_config
 from epl2rl.schema import InputError, unknown, validate
 from epl2rl.sources import Table, flat, layer, load, nested
+from epl2rl.studies import spelling
 from epl2rl.studies.names import Names
 from epl2rl.studies.plan import Setting, Study
 
@@ -126,6 +127,7 @@ def expand(
             ]
     effects.check()
     _check_labels(study, jobs)
+    spelling.check_lines(study)
     if study.against and study.against not in (fields := flat(jobs[0].config.model_dump())):
         raise unknown("field for `against`", study.against, fields)
     return jobs
@@ -181,10 +183,14 @@ def _check_names(study: Study, arms: list[str], evaluations: Mapping[str, Table]
 def _check_labels(study: Study, jobs: list[Job]) -> None:
     names = Names(study.labels, {job.arm: (job.named, job.point) for job in jobs})
     shown: dict[tuple[str, str], str] = {}
+    known = {study.against or ""}
     for job in jobs:
+        known |= {job.arm, job.named, *job.point, *job.evaluations}
+        known |= {f"{job.arm} / {name}" for name in job.evaluations}
         label = names.arm(job.arm)
         if (other := shown.setdefault((job.task, label), job.arm)) != job.arm:
             raise InputError(f"labels: arms {other!r} and {job.arm!r} would both be {label!r}")
+    spelling.check_labels(study, known)
 
 
 @contextmanager

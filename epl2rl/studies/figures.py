@@ -24,8 +24,8 @@ BARS = " Diamonds are means, bars their 95% intervals, and dots single {unit}s."
 CAPTIONS = {
     "exposure": "The score of a visit in evaluation, by how often its task had been met before."
     + BANDS,
-    "lesions": "The same trained agents, intact and changed at evaluation, by how often a task had "
-    "been met before." + BANDS,
+    "lesions": "The score of a visit, by how often its task had been met before. A name with a "
+    "slash is the same trained agent, changed at evaluation." + BANDS,
     "learning": "The return of a visit during training." + BANDS,
     "episodes": "Each episode of a first visit." + BANDS,
     "replays": "The transitions that were replayed in each episode." + BANDS,
@@ -62,10 +62,9 @@ class Artist:
 
     def figures(self) -> Iterator[Drawn]:
         """Those that have something to show."""
-        lesioned = {arm.intact for arm in self._arms if arm.intact}
         pages = {
             "exposure": self._by_exposure(self._trained),
-            "lesions": self._by_exposure([a for a in self._arms if a.intact or a.name in lesioned]),
+            "lesions": self._by_exposure(self._with_lesions()),
             "learning": self._learning(),
             "episodes": self._by_episode("return_by_episode_first", "actions_by_episode_first"),
             "replays": self._by_episode("replays_by_episode"),
@@ -82,6 +81,13 @@ class Artist:
                 many = len(self._comparison.arms) > MOST_ARMS
                 yield Drawn(name, page, caption + cut if many else caption)
 
+    def _with_lesions(self) -> list[Arm]:
+        """The lesioned arms, intact and not, and all others if they are few."""
+        lesioned = {arm.intact for arm in self._arms if arm.intact}
+        if lesioned and len(self._arms) <= FEW_ARMS:
+            return self._arms
+        return [arm for arm in self._arms if arm.intact or arm.name in lesioned]
+
     def _levels(self, metric: str, draw: Callable[..., Any]) -> None:
         levels = self._comparison.published | self._comparison.lines
         for n, (name, by_metric) in enumerate(levels.items()):
@@ -96,6 +102,7 @@ class Artist:
         panels: list[Panel],
         more: Callable[[Axes], None] | None = None,
         titles: dict[str, str] | None = None,
+        one_scale: bool = False,
     ) -> Page | None:
         """With `titles`, each line runs through several arms, along a field of any range."""
         shown = []
@@ -106,8 +113,10 @@ class Artist:
                 shown.append((panel, tables))
         if not shown:
             return None
-        with self._style.page(self._style.size((3.5 + 2.5 * len(shown), 3.2))) as page:
-            for axes, (panel, tables) in zip(page.subplots(1, len(shown), squeeze=False)[0], shown):
+        width, height = self._style.size((3.5 + 2.5 * len(shown), 3.2))
+        with self._style.page((width, height)) as page:
+            row = page.subplots(1, len(shown), sharey=one_scale, squeeze=False)[0]
+            for axes, (panel, tables) in zip(row, shown):
                 for name, table in tables.items():
                     stroke = self._style.stroke(name)
                     title = titles[name] if titles else self._names.arm(name)
@@ -121,7 +130,8 @@ class Artist:
                     axes.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True))
                 if titles:
                     drawing.spread_out(axes.xaxis, [table.index for table in tables.values()])
-                axes.set(xlabel=x, ylabel=panel.title)
+                axes.set_xlabel(self._style.wrapped(x, 0.8 * width / len(shown)))
+                axes.set_ylabel(self._style.wrapped(panel.title, 0.7 * height))
         return page
 
     def _by_exposure(self, arms: list[Arm]) -> Page | None:
@@ -158,7 +168,8 @@ class Artist:
         if not any(curves("return_repeat", arm) for arm in self._trained):
             keys = ["return"]
         panels = [Panel(key, self._names.metric(key), partial(curves, key)) for key in keys]
-        return self._lines(self._trained, "environment steps (millions)", panels)
+        steps = "environment steps (millions)"
+        return self._lines(self._trained, steps, panels, _from_zero, one_scale=True)
 
     def _by_episode(self, *keys: str) -> Page | None:
         def curves(key: str, arm: Arm) -> list[pd.Series]:
@@ -210,7 +221,7 @@ class Artist:
     def _differences(self) -> Page | None:
         own = self._comparison
         pairs = own.pairs[:MOST_ARMS]
-        rows = {" \N{MINUS SIGN} ".join(map(self._names.arm, pair)): pair[0] for pair in pairs}
+        rows = {" minus ".join(map(self._names.arm, pair)): pair[0] for pair in pairs}
         shared = {other for _, other in pairs}
         common = self._names.arm(shared.pop()) if len(shared) == 1 else None
         if common:
@@ -238,7 +249,6 @@ class Artist:
             for axes, (metric, own) in zip(panels, columns.items()):
                 for y, (arm, scores) in enumerate(zip(rows.values(), own)):
                     _dot_row(axes, y, scores, style.colour(arm))
-                axes.locator_params("x", nbins=4)
                 if differences:
                     axes.axvline(0, color="black", lw=0.6)
                 else:
@@ -271,9 +281,13 @@ class Artist:
         return page
 
 
+def _from_zero(axes: Axes) -> None:
+    axes.set_xlim(left=0)
+
+
 def _dot_row(axes: Axes, y: int, scores: pd.Series, shade: Any) -> None:
     if len(scores):
         mean, low, high, *_ = estimate(scores)
-        axes.plot(scores, y + np.linspace(-0.2, 0.2, len(scores)), ".", color="0.65", ms=3)
+        axes.plot(scores, y + np.linspace(0.16, 0.34, len(scores)), ".", color="0.55", ms=3)
         axes.plot([low, high], [y, y], color=shade)
         axes.plot(mean, y, "D", ms=4, color=shade)

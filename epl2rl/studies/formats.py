@@ -18,6 +18,7 @@ LATEX = str.maketrans(
     | {"≤": r"$\le$", "≥": r"$\ge$", "Δ": r"$\Delta$"}
     | GREEK
 )
+ONE_COLUMN = 40  # letters, past which a table spans both columns of a page that has two
 NUMBER = re.compile(r"[-+]?[\d.,]+M?( ± .*| \(p.*)?|")
 
 
@@ -33,8 +34,10 @@ def to_csv(frame: pd.DataFrame) -> str:
 def to_latex(title: str, frame: pd.DataFrame) -> str:
     """Needs the booktabs package."""
     sides = "".join("r" if all(map(NUMBER.fullmatch, frame[name])) else "l" for name in frame)
+    letters = sum(max(len(str(cell)) for cell in frame[name]) + 2 for name in frame)
+    table = "table*" if letters > ONE_COLUMN else "table"
     lines = [
-        r"\begin{table}[htbp]",
+        rf"\begin{{{table}}}[htbp]",
         r"\centering\small",
         rf"\caption{{{_text(_capital(title))}}}",
         rf"\begin{{tabular}}{{{sides}}}",
@@ -44,7 +47,7 @@ def to_latex(title: str, frame: pd.DataFrame) -> str:
         *(" & ".join(map(_text, row)) + r" \\" for row in frame.itertuples(index=False)),
         r"\bottomrule",
         r"\end{tabular}",
-        r"\end{table}",
+        rf"\end{{{table}}}",
     ]
     return "\n".join([*lines, ""])
 

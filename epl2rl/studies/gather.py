@@ -15,11 +15,10 @@ from epl2rl.schema import InputError, RunError
 from epl2rl.sources import flat
 from epl2rl.studies.expand import Job, run_folder
 from epl2rl.studies.names import Names
-from epl2rl.studies.plan import Study
+from epl2rl.studies.plan import TO_THRESHOLD, Study
 from epl2rl.studies.worker import evaluation_file
 
 MANIFEST = "study.json"
-TO_THRESHOLD = ("steps_to_threshold", "seconds_to_threshold", "reached_threshold")
 Result = dict[str, Any]
 
 

@@ -68,7 +68,12 @@ def launch(jobs: Sequence[Job], count: int) -> Generator[tuple[Job, str | None],
                     yield job, ended.result()
     finally:
         busy = [worker for _, worker in running.values()]
-        for worker in busy:
-            worker.interrupt()
-        for worker in idle + busy:
-            worker.pool.shutdown()
+        try:
+            for worker in busy:
+                worker.interrupt()
+            for worker in idle + busy:
+                worker.pool.shutdown()
+        except KeyboardInterrupt:  # or Python would wait for them as it exits
+            for worker in idle + busy:
+                worker.pool.shutdown(kill_workers=True)
+            raise

@@ -10,7 +10,7 @@ from epl2rl.presets import STUDIES, locate
 from epl2rl.schema import InputError, Section, validate
 from epl2rl.sources import Table, flat, read_toml
 
-Inches = Annotated[float, Field(ge=1.5, le=40)]
+TO_THRESHOLD = ("steps_to_threshold", "seconds_to_threshold", "reached_threshold")
 COSTS = ("regret", "wasted", "actions", "trials_to_best", "td_error", "steps_to", "seconds_to")
 
 
@@ -35,10 +35,16 @@ class Threshold(Section):
 
 
 class Figures(Section):
-    size: tuple[Inches, Inches] | None = None
+    size: tuple[float, float] | None = None
     """Width and height of each figure. It grows taller only if its rows or legend would not fit."""
     font_size: float = Field(9, ge=4, le=40)
     """In points."""
+
+    @model_validator(mode="after")
+    def _in_inches(self) -> "Figures":
+        if self.size and not all(1.5 <= side <= 40 for side in self.size):
+            raise InputError("size is in inches, each from 1.5 to 40")
+        return self
 
 
 class Tune(Section):
@@ -132,6 +138,7 @@ def read_study(source: str | Path, seeds: Sequence[Any] | None = None) -> tuple[
     if study.tune and (used := set(study.seeds) & set(study.tune.seeds)):
         raise InputError(f"seed {used.pop()} is one of tune.seeds, so it cannot be reported")
     labels = flat(study.labels)
-    if not all(isinstance(label, str) and label.strip() for label in labels.values()):
-        raise InputError("labels: each is a text that is not empty")
+    for name, label in labels.items():
+        if not (isinstance(label, str) and label.strip()):
+            raise InputError(f"labels: that of {name!r} must be a text that is not empty")
     return study.model_copy(update={"labels": labels}), path

@@ -18,8 +18,8 @@ from epl2rl.studies.drawing import MOST_ARMS, Style
 from epl2rl.studies.expand import slug
 from epl2rl.studies.figures import CAPTIONS, Artist
 from epl2rl.studies.formats import to_csv, to_latex
-from epl2rl.studies.gather import TO_THRESHOLD, Comparison, gather
-from epl2rl.studies.plan import Figures
+from epl2rl.studies.gather import Comparison, gather
+from epl2rl.studies.plan import TO_THRESHOLD, Figures
 
 log = logging.getLogger("epl2rl")
 KINDS = ("png", "pdf")

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, TypeAlias
@@ -24,6 +25,7 @@ from epl2rl.studies.report import Report, report
 from epl2rl.studies.worker import is_done
 
 log = logging.getLogger("epl2rl")
+ECHO = 0.25  # seconds
 PROCESS_BYTES = 5e8  # that a worker takes for its libraries
 Launcher: TypeAlias = Literal["local", "slurm"]
 Source: TypeAlias = str | Path
@@ -139,12 +141,20 @@ def _publish(plan: Study, config: Config, folder: Path, written: Report) -> None
 
 @contextmanager
 def sigterm_as_interrupt() -> Iterator[None]:
-    """So that the launcher stops its workers, which save."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """So that the launcher stops its workers, which save. A signal that comes twice at once, as
+    when `timeout` passes one on, counts once."""
+    last = -inf
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal last
+        earlier, last = last, perf_counter()
+        if last - earlier > ECHO:
+            raise KeyboardInterrupt
+
+    main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM) if main}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -33,6 +33,8 @@ class Precision(NamedTuple):
         return Precision(min(max(supported, 0), most, 12), millions)
 
     def number(self, x: float, sign: str = "") -> str:
+        if round(x / 1e6 if self.millions else x, self.digits) == 0:
+            sign = ""
         if self.millions:
             return f"{x / 1e6:{sign}z,.{self.digits}f}M"
         return f"{x:{sign}z,.{self.digits}f}"

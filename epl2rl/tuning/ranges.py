@@ -27,7 +27,7 @@ def ranges_in(table: Table, prefix: str = "") -> Table:
     """Each list or span, by its dotted field."""
     found: Table = {}
     for key, value in table.items():
-        if isinstance(value, dict) and not value.keys() & {"low", "high"}:
+        if isinstance(value, dict) and not value.keys() & {"low", "high", "min", "max"}:
             found |= ranges_in(value, f"{prefix}{key}.")
         else:
             found[prefix + key] = value

@@ -62,6 +62,7 @@ def tune(
     start = partial(launch, plan=plan, folder=folder, launcher=launcher, workers=workers)
     with claimed(folder, TRIALS), sigterm_as_interrupt():
         (folder / TRIALS).touch()
+        log.info("%s: %d trials for each of %d arms", folder, plan.tune.trials, len(found))
         teachers = {str(job.folder.resolve()): own for own in found for job in own.jobs}
         taught = [own for own in found if own.jobs[0].config.reward_source in teachers]
         for wave in ([own for own in found if own not in taught], taught):
@@ -128,7 +129,7 @@ def _trials(found: list[Search]) -> pd.DataFrame:
         for own in found
         for n, trial in enumerate(own.trials)
     ]
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).convert_dtypes(convert_string=False, convert_floating=False)
 
 
 def _best(found: list[Search]) -> pd.DataFrame:

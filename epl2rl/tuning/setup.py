@@ -13,6 +13,7 @@ from epl2rl.schema import InputError, merged, unknown
 from epl2rl.sources import Table, flat, nested, read_toml, resolve
 from epl2rl.studies.expand import Job, expand
 from epl2rl.studies.plan import Study, Tune
+from epl2rl.studies.spelling import check_tuned_metric
 from epl2rl.tuning.ranges import ranges_in, space_for
 from epl2rl.tuning.search import Search
 
@@ -31,6 +32,7 @@ def searches(
         plan.model_copy(update={"seeds": tune.seeds}), path, out, overrides, trusted, here
     ):
         config = _on_own_tasks(job.config, nested(tune.config, path.parent))
+        check_tuned_metric(tune.metric, config)
         by_arm[job.task, job.arm].append(replace(job, config=config, evaluations={}, traced=False))
     named = {jobs[0].named for jobs in by_arm.values()}
     for name in {*tune.arms, *tune.leave} - named:
