@@ -25,8 +25,11 @@ ON_A_CPU = [
     parts.interfaces,
     parts.corners,
     parts.memory,
+    commands.commands,
+    commands.release,
+    commands.scaling,
+    commands.workers,
 ]
-ON_A_CPU += [commands.commands, commands.scaling, commands.workers]
 GROUPS = {group.__name__: group for group in (*ON_A_CPU, training.devices, results.search)}
 
 

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from groups.timing import gigabytes
 
+CHECKOUT = Path(__file__).parent.parent.parent
+RELEASE = "00c1509"  # 0.2.0
+
 
 class Done(NamedTuple):
     seconds: float
@@ -60,6 +63,19 @@ def commands(repeats: int):
         yield row(f"epl2rl {line}", run(line))
     with tempfile.TemporaryDirectory() as empty:
         yield row("epl2rl train, no kernels cached", run("train", NUMBA_CACHE_DIR=empty))
+
+
+def release(repeats: int):
+    """The `barcode` preset, which ends under a regret of 0.60. It needs the git history."""
+    yield "epl2rl train barcode", "seconds", "train_seconds", "regret"
+    with tempfile.TemporaryDirectory() as released:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=released, check=True)
+        for title, code in (("0.2.0", released), ("this release", str(CHECKOUT))):
+            run("train barcode --steps 1e5", PYTHONPATH=code)  # compiles the kernels
+            done = run("train barcode", PYTHONPATH=code)
+            trained, regret = done.result["train_seconds"], done.result["regret"]
+            yield title, f"{done.seconds:.1f}", f"{trained:.1f}", f"{regret:.3f}"
 
 
 def scaling(repeats: int):
