@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from environments import Side
 from gymnasium import spaces
 from helpers import system_of
 
 import epl2rl
-from epl2rl.nets.pictures import as_numbers
+from epl2rl.nets.pictures import CHUNK, Picture, PictureEncoder, as_numbers
 
 
 class Lamp(Side):
@@ -39,6 +40,21 @@ def test_bytes_learn_as_floats_do_in_a_quarter_of_the_room(monkeypatch):
     seen = (as_numbers(own.stream.view.inputs, own.stream.spec) for own in (packed, plain))
     np.testing.assert_allclose(*seen, atol=1e-6)
     np.testing.assert_allclose(*(own.recurrent.tape.outputs for own in (packed, plain)), atol=2e-3)
+
+
+def test_the_gradient_through_images_that_are_made_again_matches_a_finite_difference():
+    torch.manual_seed(0)
+    encoder = PictureEncoder(Picture(slice(0, 36 * 36), (36, 36, 1), packed=False), 4).double()
+    rows, mix = torch.randn(CHUNK + 3, 36 * 36).double(), torch.randn(CHUNK + 3, 4).double()
+    encoder.observe(rows)
+    weight = encoder.layers[0].weight
+    nudge = 1e-8 * torch.randn_like(weight)
+    before = (encoder(rows) * mix).sum()
+    before.backward()
+    with torch.no_grad():
+        weight += nudge
+        change = (encoder(rows) * mix).sum() - before
+    assert float(change) == pytest.approx(float((weight.grad * nudge).sum()), rel=1e-3)
 
 
 def test_an_agent_trained_on_bytes_plays_in_a_loop_of_ones_own():

@@ -57,12 +57,13 @@ def commands(repeats: int):
             *own,
         )
 
-    shown = {"train_seconds": 1, "regret": 3}
+    shown = {"train_seconds": 1, "return": 2}
     yield "command", "seconds", "to the first metrics", "peak memory", *shown
-    for line in ("--help", "train", "train barcode", "train barcode --steps 14e6"):
-        yield row(f"epl2rl {line}", run(line))
-    with tempfile.TemporaryDirectory() as empty:
-        yield row("epl2rl train, no kernels cached", run("train", NUMBA_CACHE_DIR=empty))
+    brief = "train --steps 1e5"
+    with tempfile.TemporaryDirectory() as cache:
+        yield row(f"epl2rl {brief}, no kernels cached", run(brief, NUMBA_CACHE_DIR=cache))
+        for line in (brief, "train", "--help"):
+            yield row(f"epl2rl {line}", run(line, NUMBA_CACHE_DIR=cache))
 
 
 def release(repeats: int):

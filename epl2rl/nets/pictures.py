@@ -1,11 +1,14 @@
 """Large images among the inputs, from their pixels or bytes to features."""
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 
 from epl2rl.maths.jit import Array, cpu_has
@@ -77,6 +80,17 @@ def _convolutions(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(height * width * channels, outputs))
 
 
+def _without_keeping(layer: nn.Module, make_input: Callable[[], Tensor]) -> Tensor:
+    """The layer's output. Its input is large, and so is made again for the gradient."""
+    x = make_input()
+    address = x.data_ptr()
+    with saved_tensors_hooks(
+        pack_hook=lambda saved: None if saved.data_ptr() == address else saved,
+        unpack_hook=lambda kept: make_input() if kept is None else kept,
+    ):
+        return layer(x)
+
+
 class PictureEncoder(nn.Module):
     """Each pixel less its mean, in the deviations of its channel, through convolutions."""
 
@@ -108,18 +122,22 @@ class PictureEncoder(nn.Module):
         # What has never varied is at its mean, and at the limit when it first does.
         deviation = self.variance.sqrt() + 1e-4 * self.mean.abs().amax((0, 1)) + 1e-20
         factor = (1 / deviation).expand(self.picture.shape).contiguous()
-        *convolutions, _, linear = self.layers
+        first, *convolutions, _, linear = self.layers
         quick = self.picture.packed and rows.is_cpu and HAS_BFLOAT16
+        kind = torch.bfloat16 if quick else self.mean.dtype
 
-        def standardised(few: Tensor) -> Tensor:
-            x = self.picture.pixels(few)
-            x = x.sub_(self.mean) if self.picture.packed else x - self.mean
-            return x.mul_(factor).clamp_(-LIMIT, LIMIT).to(torch.bfloat16 if quick else x.dtype)
+        def standardised(chunk: Tensor) -> Tensor:
+            images = chunk.new_empty((len(chunk), *self.picture.shape), dtype=kind)
+            for few, place in zip(chunk.split(FEW), images.split(FEW)):
+                x = self.picture.pixels(few)
+                x = x.sub_(self.mean) if self.picture.packed else x - self.mean
+                place.copy_(x.mul_(factor).clamp_(-LIMIT, LIMIT))
+            return images.permute(0, 3, 1, 2)
 
         with torch.autocast("cpu", torch.bfloat16, enabled=quick):
             maps = []
             for chunk in rows.split(CHUNK):
-                x = torch.cat([standardised(few) for few in chunk.split(FEW)]).permute(0, 3, 1, 2)
+                x = _without_keeping(first, partial(standardised, chunk))
                 for layer in convolutions:
                     x = layer(x)
                 maps.append(x.permute(0, 2, 3, 1).flatten(1))
