@@ -102,3 +102,16 @@ def test_threads_follow_the_load():
     assert seconds_for(idle) < 1.05 * idle[4]
     assert seconds_for(busy) < 1.05 * busy[1]
     assert seconds_for(idle, calls=20_000) < 1.2 * idle[4]
+
+
+def test_a_slow_first_call_does_not_rule_its_threads_out():
+    now = [0.0]
+    governor = Governor(2, clock=lambda: now[0])
+
+    def work(loading=0):
+        now[0] += loading + {2: 0.005, 1: 0.01}[governor.count]
+
+    governor(work, 1)
+    for _ in range(1000):
+        governor(work)
+    assert now[0] < 1 + 1.1 * 1000 * 0.005

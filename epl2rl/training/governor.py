@@ -13,7 +13,7 @@ import numba
 T = TypeVar("T")
 WINDOW = 0.02  # seconds of calls that make one measurement
 SOONEST, LATEST = 0.5, 20.0  # seconds before a slower number is tried again
-THRIFT = 50  # and how many times the time that its last trial lost
+THRIFT = 50  # and how many times the time that it lost, in the better of its last two trials
 
 
 class Governor:
@@ -25,6 +25,7 @@ class Governor:
         counts = [most >> halvings for halvings in range(most.bit_length())]
         self._seconds = dict.fromkeys(counts, 0.0)  # for a call, as last measured
         self._due = dict.fromkeys(counts, 0.0)  # when each may be tried again
+        self._lost = dict.fromkeys(counts, 0.0)  # in its last trial, which may have loaded kernels
         self.count = most
         self._spent = 0.0
         self._calls = 0
@@ -50,7 +51,9 @@ class Governor:
         self._seconds[self.count] = self._spent / self._calls
         best = min(self._seconds, key=self._seconds.__getitem__)
         lost = self._spent - self._calls * self._seconds[best]
-        self._due[self.count] = now + max(SOONEST, min(THRIFT * lost, LATEST))
+        wait = THRIFT * min(lost, self._lost[self.count])
+        self._lost[self.count] = lost
+        self._due[self.count] = now + max(SOONEST, min(wait, LATEST))
         self.count = next((count for count, due in self._due.items() if due <= now), best)
         self._spent = 0.0
         self._calls = 0
