@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import epl2rl
 from epl2rl.build import build
@@ -103,3 +104,8 @@ def wait_for(condition, process=None, seconds=150):
         assert process is None or process.poll() is None or condition(), process.stdout.read()
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def slow(*values):
+    """A case of a parametrised test that only `pytest -m slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)

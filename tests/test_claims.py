@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from environments import DarkRoom, Door, Pressure, Side
-from helpers import assert_same_run, system_of, train
+from helpers import assert_same_run, slow, system_of, train
 from test_learning import trained
 from test_runs import die
 from test_studies import BASE, write
@@ -225,7 +225,7 @@ def test_statistics_reach_a_wrapper_wherever_it_is_and_whenever_it_makes_them(en
             run.evaluate(task={"env": Pressure})
 
 
-@pytest.mark.parametrize("env", [normalised, reward_normalised, lazily_centred])
+@pytest.mark.parametrize("env", [normalised, slow(reward_normalised), slow(lazily_centred)])
 def test_a_wrappers_statistics_resume_exactly(env, monkeypatch, caplog):
     own = {"task.env": env, "agent.rollout": 7}
     die(monkeypatch, 20, "gym", overrides=own)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from environments import Door, Pressure, Side
 from gymnasium import spaces
-from helpers import system_of, train
+from helpers import slow, system_of, train
 from test_learning import trained
 
 import epl2rl
@@ -55,7 +55,7 @@ def test_units_change_nothing_that_is_learned():
 
 
 @pytest.mark.parametrize(
-    "options", [{"prize": 1e-4, "stretch": 1e6, "offset": 3e6}, {"prize": 1e4}]
+    "options", [{"prize": 1e-4, "stretch": 1e6, "offset": 3e6}, slow({"prize": 1e4})]
 )
 def test_it_recalls_in_any_units(options):
     result = learned(InOtherUnits, steps=40_000, **options)
@@ -75,7 +75,9 @@ class Tiles(Side):
         return view
 
 
-@pytest.mark.parametrize(("env", "options"), [(Pressure, {}), (Tiles, {}), (Tiles, {"side": 19})])
+@pytest.mark.parametrize(
+    ("env", "options"), [(Pressure, {}), (Tiles, {}), slow(Tiles, {"side": 19})]
+)
 def test_raw_readings_and_small_codes(env, options):
     assert learned(env, **options)["return"] > 7.6
 
@@ -119,11 +121,11 @@ class Aim(Side):
     "bounds",
     [
         (5, np.inf, 7),
-        (-np.inf, 0, -2),
-        (-1e6, 1e6, 0),
+        slow((-np.inf, 0, -2)),
+        slow((-1e6, 1e6, 0)),
         (-3e38, 3e38, 1),
-        (0, 1e9, 2),
-        (100, 104, 102),
+        slow((0, 1e9, 2)),
+        slow((100, 104, 102)),
     ],
 )
 def test_one_sided_and_very_wide_bounds(bounds):

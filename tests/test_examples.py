@@ -4,7 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, slow
 
 import epl2rl
 from epl2rl import plugins
@@ -27,7 +27,7 @@ def test_every_example_is_short_and_is_tested_here():
         assert len(path.read_text().splitlines()) < 40 and f'"{path.stem}' in text
 
 
-@pytest.mark.parametrize("name", ["own_core", "own_cache", "own_task"])
+@pytest.mark.parametrize("name", ["own_core", slow("own_cache"), slow("own_task")])
 def test_a_core_or_task_of_ones_own_learns_and_uses_its_memory(name):
     run = run_example(name)["run"]
     assert run.result["regret_first"] < 0.9 * run.result["references"]["random"]["regret_first"]
@@ -67,6 +67,7 @@ def test_the_write_rule_stores_just_the_visits_that_ended_well():
     assert 0 < len(trace.stored) == last.reward.sum() < len(last)
 
 
+@pytest.mark.slow
 def test_the_trained_agent_balances_the_pole_in_a_plain_loop():
     assert np.mean(run_example("use_agent")["returns"]) > 100  # random play lasts 22 steps
 

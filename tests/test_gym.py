@@ -205,7 +205,7 @@ def test_an_unsupported_space_is_refused_before_any_work(options):
 @pytest.mark.parametrize(
     ("words", "findings"),
     [
-        ("test_gym:Coin", ["32 distinct from 32 seeds", "fresh on each visit", "yes, so"]),
+        ("test_gym:Coin", ["32 distinct from 32 seeds", "fresh on each visit", "yes, given"]),
         ("test_collect:Counter", ["1 distinct from 32 seeds", "nothing to remember"]),
         ("test_gym:Anything", ["no, so runs"]),
         ("popgym:popgym-MultiarmedBanditEasy-v0", ["32 distinct from 32", "keep the barcode"]),

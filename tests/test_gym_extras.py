@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from environments import Door, Side
 from gymnasium import spaces
-from helpers import assert_same_run, system_of, train
+from helpers import assert_same_run, slow, system_of, train
 from test_runs import die
 
 from epl2rl import InputError, RunError
@@ -43,7 +43,7 @@ class Slots(gym.Env):
         return seen, float(action == 6 - self.free.sum() - 1), not self.free.any(), False, info
 
 
-@pytest.mark.parametrize("form", ["observation", "info", "method"])
+@pytest.mark.parametrize("form", ["observation", slow("info"), slow("method")])
 def test_a_mask_is_obeyed_in_training_evaluation_and_a_users_loop(form, monkeypatch):
     own = {"task": {"env": Slots, "options.form": form}, "agent.hidden": 16, "steps": 6000}
     run = train("gym", "whole", own)

@@ -37,6 +37,7 @@ def test_a_recurrent_agents_bonus_is_in_the_units_of_its_reward(kind):
     assert 0 < bonus(1e-4) < 0.01 and 0 < bonus(1e3) < 0.01
 
 
+@pytest.mark.slow
 def test_shaping_leaves_the_default_learner_as_it_is():
     small = {"task.env": Door, "steps": 12_000, "lanes": 16, "agent": {"rollout": 16, "hidden": 16}}
     plain = trained("gym", small, "plain")

@@ -76,6 +76,7 @@ class NeverEnds(Side):
         return np.zeros(1, "f4"), 1.0, False, False, {}
 
 
+@pytest.mark.slow
 def test_endless_episodes_are_scored_on_few_visits_and_that_is_said(caplog):
     own = {"task.env": NeverEnds, "steps": 64, "eval.lanes": 1, "task.tasks": 4, "task.copies": 4}
     result = train("gym", overrides=own).result

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import KINDS, ROOT, assert_same_run, start, train, wait_for
+from helpers import KINDS, ROOT, assert_same_run, slow, start, train, wait_for
 
 import epl2rl
 from epl2rl import InputError, RunError
@@ -60,7 +60,8 @@ def test_every_kind_of_agent_resumes_to_the_bit(kind, monkeypatch):
     "number",
     [
         signal.SIGTERM,
-        *(pytest.param(n, marks=pytest.mark.slow) for n in (signal.SIGINT, signal.SIGKILL)),
+        slow(signal.SIGINT),
+        slow(signal.SIGKILL),
     ],
 )
 def test_a_signalled_process_continues_to_the_same_result(number):

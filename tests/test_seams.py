@@ -230,6 +230,7 @@ def test_a_study_names_evaluations_and_plays_one_again_when_it_changes():
         assert regret["a / long"] > 0.5 * pulls > regret["a"]
 
 
+@pytest.mark.slow
 def test_a_study_takes_parts_that_cannot_be_imported():
     class Local(Door):
         pass

@@ -112,6 +112,7 @@ def test_dropout_is_off_in_evaluation_and_resumes_exactly(monkeypatch):
     assert_same_run("whole", train(overrides=own).path)
 
 
+@pytest.mark.slow
 def test_scores_are_continuous_in_the_noise_of_the_cue():
     exact, faint = (
         trained("barcode", EASY | {"task.cue_noise": noise}, str(noise)) for noise in (0, 0.001)

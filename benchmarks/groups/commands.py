@@ -67,7 +67,7 @@ def commands(repeats: int):
 
 
 def release(repeats: int):
-    """The `barcode` preset, which ends under a regret of 0.60. It needs the git history."""
+    """The `barcode` preset, which ends at a regret of about 0.6. It needs the git history."""
     yield "epl2rl train barcode", "seconds", "train_seconds", "regret"
     with tempfile.TemporaryDirectory() as released:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)

@@ -129,7 +129,7 @@ def _trials(found: list[Search]) -> pd.DataFrame:
         for own in found
         for n, trial in enumerate(own.trials)
     ]
-    return pd.DataFrame(rows).convert_dtypes(convert_string=False, convert_floating=False)
+    return pd.DataFrame(rows).convert_dtypes()
 
 
 def _best(found: list[Search]) -> pd.DataFrame:
