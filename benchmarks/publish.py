@@ -34,6 +34,8 @@ def table(tables: dict, column: str = "all", arms: str = "") -> pd.DataFrame:
     ]
     means = pd.concat(parts).fillna("")
     if arms:
+        if unknown := set(arms.split(", ")) - set(means.arm):
+            sys.exit(f"the report has no arm {unknown.pop()}")
         means = means[means.arm.isin(arms.split(", "))]
     if column == "all":
         means = means.set_index("task").reset_index().drop(columns="n")
