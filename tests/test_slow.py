@@ -65,7 +65,7 @@ BREAKAGES = [
     ("epl2rl/nets/cell.py", "recalled.tanh().split", "recalled.split", "test_cell.py"),
     ("epl2rl/nets/kernels.py", "d_c[b, j] *= keep * ", "d_c[b, j] *= ", "test_cell.py"),
     ("epl2rl/maths/returns.py", " and not cut[t, b]", "", "test_maths.py"),
-    ("epl2rl/agents/targets.py", ' | rollout["truncated"]', "", "test_collect.py"),
+    ("epl2rl/agents/targets.py", 'goes_on |= rollout["truncated"]', "pass", "test_collect.py"),
     ("memory/eviction.py", "read = Fifo.wrote", "pass", "test_dictionary.py"),
     (
         "memory/blend.py",
