@@ -98,3 +98,12 @@ def test_a_requeued_run_resumes_to_the_local_result(cluster):
     assert len(stamps("slurm")) == 2
     for path in stamps("slurm"):
         assert_same_run(path.parent, "local" / path.parent.relative_to("slurm"))
+
+
+@pytest.mark.slurm
+def test_tuning_on_slurm_chooses_what_it_does_locally(cluster):
+    ranges = "ranges.agent.learning_rate = { low = 0.001, high = 0.1 }"
+    write(f"{BASE}arms.a = {{}}\n[tune]\ntrials = 2\n{ranges}")
+    there, here = (epl2rl.tune("study.toml", out=way, launcher=way) for way in ("slurm", "local"))
+    assert not there.failures and there.trials.score.notna().all()
+    assert there.trials.drop(columns="folder").equals(here.trials.drop(columns="folder"))
